@@ -1,0 +1,1 @@
+"""Stop vision-language models from describing things that are not in the picture."""
