@@ -1,0 +1,1 @@
+"""The benchmarks and their statistics. Importing them loads neither Ray nor torch."""

@@ -1,0 +1,51 @@
+"""CHAIR as a benchmark: one caption for each image, scored against the image's objects."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from unmirage.metrics import chair
+from unmirage.metrics.benchmark import Benchmark, Item
+from unmirage.metrics.labels import read_labels
+from unmirage.metrics.statistics import Interval
+
+PROMPT = "Please describe this image in detail."
+
+
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    base: chair.ChairScores
+    base_cut_to_length: chair.ChairScores
+    difference: dict[str, Interval]
+    """The paired bootstrap's 95% interval of method minus base."""
+    wilcoxon_p: dict[str, float]
+
+
+class Chair(Benchmark[None, chair.ChairScores]):
+    """The truth is a COCO root, or a JSON map from image id to object names."""
+
+    max_new_tokens = 512
+    id_fields = ("image_id", "image", "id", "question_id")
+
+    def read_items(self, truth: Path) -> dict[str, Item[None]]:
+        self.labels = read_labels(truth, self.options)
+        return {sample.id: Item(sample.path, PROMPT, None) for sample in self.labels.samples}
+
+    def score(self, answers: Mapping[str, str]) -> chair.ChairScores:
+        """CHAIR has no fixed list of images: any that have labels will do."""
+        return self.grade(answers)
+
+    def grade(self, answers: Mapping[str, str]) -> chair.ChairScores:
+        return chair.tally(answers, self.labels.truth(answers), self.labels.vocabulary).scores()
+
+    def compare(self, method: Mapping[str, str], base: Mapping[str, str]) -> Comparison:
+        cut, truth = chair.cut_to_length(base, method), self.labels.truth(base)
+        ours, theirs, control = (
+            chair.tally(captions, truth, self.labels.vocabulary) for captions in (method, base, cut)
+        )
+        return Comparison(
+            base=theirs.scores(),
+            base_cut_to_length=control.scores(),
+            difference=chair.compare(ours, theirs),
+            wilcoxon_p=chair.wilcoxon(ours, theirs),
+        )

@@ -1,0 +1,75 @@
+"""Ratios, and whether two methods differ on the same images."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+RESAMPLES = 10_000
+
+Counts = NDArray[np.float64]
+
+
+@dataclass(frozen=True, slots=True)
+class Interval:
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, slots=True)
+class Ratio:
+    """A score that pools over images: `scale * sum(part) / sum(whole)`."""
+
+    part: Counts  # [images]
+    whole: Counts  # [images]
+    scale: float = 100.0
+
+    def pooled(self) -> float:
+        return float(self.scale * _divide(self.part.sum(), self.whole.sum()))
+
+    def per_image(self) -> Counts:
+        return self.scale * _divide(self.part, self.whole)
+
+    def weighted(self, weights: Counts) -> Counts:
+        """The score of each resample, given how often it drew each image: [resamples, images]."""
+        return self.scale * _divide(weights @ self.part, weights @ self.whole)
+
+
+def percent(part: float, whole: float) -> float:
+    """A share of nothing is 0."""
+    return 100 * part / whole if whole else 0.0
+
+
+def mean_percent(values: Iterable[float]) -> float:
+    values = list(values)
+    return percent(sum(values), len(values))
+
+
+def harmonic_mean(a: float, b: float) -> float:
+    return 2 * a * b / (a + b) if a + b else 0.0
+
+
+def paired_bootstrap(method: Ratio, base: Ratio, seed: int = 0) -> Interval:
+    """The 95% percentile interval of method minus base, drawing the same images for both."""
+    rng, images = np.random.default_rng(seed), len(base.part)
+    differences = []
+    for _ in range(RESAMPLES // 100):  # in blocks, so that memory stays small for many images
+        draws = rng.integers(images, size=(100, images))
+        weights = np.array([np.bincount(row, minlength=images) for row in draws], dtype=float)
+        differences.append(method.weighted(weights) - base.weighted(weights))
+    low, high = np.percentile(differences, [2.5, 97.5])
+    return Interval(float(low), float(high))
+
+
+def signed_rank(method: Ratio, base: Ratio) -> float:
+    """The two-sided p-value of Wilcoxon's test on the scores of single images."""
+    from scipy import stats  # a second to import, which plain scoring should not pay
+
+    # Rounded, so that 1/3 - 0 and 1 - 2/3 tie as they should.
+    differences = np.round(method.per_image() - base.per_image(), 9)
+    return float(stats.wilcoxon(differences).pvalue) if differences.any() else 1.0
+
+
+def _divide(part: Counts | float, whole: Counts | float) -> Counts:
+    return np.divide(part, whole, out=np.zeros_like(part), where=np.not_equal(whole, 0))
