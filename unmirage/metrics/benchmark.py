@@ -1,9 +1,4 @@
-"""What every benchmark offers, so that any method can be run on any of them.
-
-benchmark = load("pope", Path("coco_pope_random.json"))
-answers = {q.id: model(q.path, q.text) for q in benchmark.questions(Path("val2014"))}
-benchmark.score(answers).f1
-"""
+"""What every benchmark offers, so that any method can be run on any of them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -30,8 +25,12 @@ BENCHMARKS: dict[BenchmarkName, str] = {
     "aokvqa": "aokvqa:AOKVQA",
 }
 
-# "text" comes late, since some programs keep the question under that name.
-ANSWER_FIELDS = ("model_answer", "answer", "response", "caption", "text", "output", "value")
+ANSWER_FIELDS = (
+    *("answer", "caption", "response", "text"),
+    *("model_answer", "output", "prediction", "value"),
+)
+SHORT_ANSWER = "Answer the question using a single word or phrase."
+"""LLaVA-1.5's instruction, with which most published scores were made."""
 
 Truth = TypeVar("Truth")
 Scores = TypeVar("Scores")
@@ -87,10 +86,23 @@ class Benchmark(ABC, Generic[Truth, Scores]):
 
     def read_answers(self, path: Path) -> dict[str, str]:
         """Rows of {"id", "answer"}, or what the benchmark's usual programs write."""
-        return by_id(map(self.read_answer, read_records(path)), path)
+        rows = by_id(((self.id_of(row), row) for row in read_records(path)), path)
+        return {key: self.answer_of(row, key) for key, row in rows.items()}
 
-    def read_answer(self, row: Record) -> tuple[str, str]:
-        return row.id(*self.id_fields), row.text(*ANSWER_FIELDS)
+    def id_of(self, row: Record) -> str:
+        return row.id(*self.id_fields)
+
+    def answer_of(self, row: Record, key: str) -> str:
+        """Never a guess, since programs also keep labels in "answer" and questions in "text"."""
+        if self.options.answer_field:
+            return row.text(self.options.answer_field)
+        names = [name for name in ANSWER_FIELDS if row.has(name)]
+        if len(names) > 1 and key in self.items:
+            question = self.items[key].prompt.partition("\n")[0]
+            names = [name for name in names if not str(row.fields[name]).startswith(question)]
+        if len({str(row.fields[name]) for name in names}) > 1:
+            raise row.error(f"the answer could be {' or '.join(names)}: choose with --answer-field")
+        return row.text(*names or ANSWER_FIELDS)
 
 
 def load(name: BenchmarkName, truth: Path, options: Options | None = None) -> Benchmark[Any, Any]:

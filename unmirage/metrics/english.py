@@ -6,8 +6,9 @@ That takes no tagger and no data files, and a form that is no real word never ma
 
 import re
 
-TOKEN = re.compile(r"\w+(?:[-/]\w+)*|[^\w\s]")
-"""A word or a punctuation mark. "dog-friendly" is one word, and the "dog" of "dog's" another."""
+_CLITIC = r"['’](?:s|d|m|ll|re|ve)\b"
+TOKEN = re.compile(rf"\w+(?:(?!{_CLITIC})[-/'’]\w+)*|{_CLITIC}|[^\w\s]", re.IGNORECASE)
+"""A word or a mark, as in the Penn Treebank: "dog's" is two, "dog-like" and "o'clock" one."""
 
 Phrase = tuple[str, ...]
 
@@ -26,6 +27,15 @@ _IRREGULAR_ENDINGS = {
     "us": "i",
     "bus": "busses",
 }
+
+WORDNET_MISSES = frozenset(
+    {"men", "vases", "leaves", "TVs"}  # whose lemmas are men, vas, leaf and TVs
+    | {"bikers", "coworkers", "firetrucks", "sailboards", "paddleboats", "riverboats", "bluejays"}
+    | {"pitbulls", "longboards", "skimboards", "shortboards", "netbooks", "macbooks", "stovetops"}
+    | {"smartphones", "teddybears", "hairdryers", "bedsheets", "streetlamps", "cooktops"}
+    | {"paragliders", "sanitizers", "kiwifruits", "ebooks", "e-books"}  # which it lacks
+)
+"""Plurals of CHAIR's and AMBER's words that their scorers' lemmatiser does not trace back."""
 
 
 def phrase_of(name: str) -> Phrase:

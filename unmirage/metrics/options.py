@@ -17,6 +17,8 @@ class Options:
     partial: bool = False
     """Score the questions that have an answer, and ask those that have an image, where a gap
     would be an error. The result does not compare with published ones."""
+    answer_field: str | None = None
+    """The field of a saved row that holds the model's answer, where several could."""
     split: str | None = None
     """The one split of a COCO root to read. By default, all of them."""
     vocabulary: Path | None = None

@@ -1,14 +1,15 @@
 """POPE (Li et al., 2023): is there a given object in the image?"""
 
 import random
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from unmirage.coco import Coco
 from unmirage.errors import UnmirageError
-from unmirage.metrics.benchmark import Benchmark, Item
+from unmirage.metrics.benchmark import SHORT_ANSWER, Benchmark, Item
 from unmirage.metrics.options import PopeKind
 from unmirage.metrics.yes_no import (
     Verdict,
@@ -17,10 +18,10 @@ from unmirage.metrics.yes_no import (
     read_label,
     yes_no_scores,
 )
-from unmirage.records import by_id, read_records
+from unmirage.records import Record, by_id, read_records
 from unmirage.samples import Question, Sample
 
-INSTRUCTION = "Answer the question using a single word or phrase."
+_OBJECT = re.compile(r"Is there an? (.+?) in the ")
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,10 +75,21 @@ class Pope(Benchmark[bool, YesNoScores]):
             return self._build(Coco(truth, self.options.split))
         items = []
         for row in read_records(truth):
-            prompt = f"{row.text('text', 'question')}\n{INSTRUCTION}"
+            prompt = f"{row.text('text', 'question')}\n{SHORT_ANSWER}"
             item = Item(row.text("image"), prompt, read_label(row, "label", "answer"))
             items.append((row.id(*self.id_fields), item))
         return by_id(items, truth)
+
+    def id_of(self, row: Record) -> str:
+        """The three official files share their ids, so a row's own question is checked too."""
+        key = super().id_of(row)
+        if key in self.items and row.has("prompt", "question"):
+            theirs = _OBJECT.search(row.text("prompt", "question"))
+            ours = _OBJECT.search(self.items[key].prompt)
+            if theirs and ours and theirs[1] != ours[1]:
+                problem = f'question {key} is about "{theirs[1]}", but "{ours[1]}" in {self.source}'
+                raise row.error(f"{problem}. Is that the file that was asked?")
+        return key
 
     def grade(self, answers: Mapping[str, str]) -> YesNoScores:
         said = {key: says_yes(answer.strip()) for key, answer in answers.items()}
@@ -86,7 +98,7 @@ class Pope(Benchmark[bool, YesNoScores]):
             said[key] and leading_yes_no(answer) is not True for key, answer in answers.items()
         )
         verdicts = (Verdict(said[key], self.items[key].truth) for key in answers)
-        return yes_no_scores(verdicts, unparsed, positive=True)
+        return replace(yes_no_scores(verdicts, positive=True), unparsed=unparsed)
 
     def _build(self, coco: Coco) -> dict[str, Item[bool]]:
         if len(coco.splits) > 1:
@@ -107,5 +119,5 @@ def _richest(samples: Sequence[Sample], count: int, seed: int) -> list[Sample]:
 
 def _ask(sample: Sample, name: str, present: bool) -> Presence:
     article = "an" if name.lower().startswith(tuple("aeiou")) else "a"
-    text = f"Is there {article} {name.replace('_', ' ')} in the image?\n{INSTRUCTION}"
+    text = f"Is there {article} {name.replace('_', ' ')} in the image?\n{SHORT_ANSWER}"
     return Presence(Question(f"{sample.id}/{name}", sample.path, text), sample.id, present)

@@ -6,12 +6,12 @@ the papers'. The variant followed is OPERA's, which SAVE uses: WordNet lemmas by
 
 from collections.abc import Mapping, Sequence
 
-from unmirage.metrics.english import Phrase, noun_forms, participles
+from unmirage.metrics.english import WORDNET_MISSES, Phrase, noun_forms, participles, phrase_of
 
 FINGERPRINT = "2039dadc74813a69"
 """Of the table's entries. The table has no licence, so it is recognised and never shipped."""
 
-_ANIMALS = "bird cat dog horse sheep cow elephant bear zebra giraffe animal cub".split()
+_ANIMALS = phrase_of("bird cat dog horse sheep cow elephant bear zebra giraffe animal cub")
 
 # Pairs that count once, as the word given here. A word outside the table counts as nothing.
 _PAIRS = {
@@ -23,29 +23,35 @@ _PAIRS = {
     ("motor", "bike"): "",  # its entry has a stray space
 }
 
-_NEVER_MATCHED = [
+_DEAD_ENTRIES = {
     ("cheesecake",),  # a stray space
     ("iphone",),  # a capital letter
     ("stove", "top", "oven"),  # only pairs are joined
-    ("men",),  # a lemma of its own in WordNet
-]
+}
 
-_BEFORE_A_VERB = frozenset("is are was were be been while , and or".split())
+_IRREGULAR_VERBS = {"bear": ("bore", "born", "borne"), "sink": ("sank", "sunk")}
+_BEFORE_A_NOUN = phrase_of("a an the this some its his her their own ample")
+_ADJECTIVE_ENDINGS = ("al", "ble", "ful", "ic", "ive", "ous", "ular")
 
 
 def terms_of(table: Mapping[Phrase, str | None]) -> dict[Phrase, str | None]:
-    terms: dict[Phrase, str | None] = {}
-    for phrase, category in table.items():
-        if len(phrase) == 1:
-            terms.update({(form,): category for form in participles(phrase[0])})
-    entries = {**table, **{pair: table.get((word,)) for pair, word in _PAIRS.items()}}
+    entries = {phrase: table[phrase] for phrase in table if phrase not in _DEAD_ENTRIES}
+    terms: dict[Phrase, str | None] = {
+        (form,): category
+        for (word, *rest), category in entries.items()
+        if not rest
+        for form in (*participles(word), *_IRREGULAR_VERBS.get(word, ()))
+    }
+    entries |= {pair: table.get((word,)) for pair, word in _PAIRS.items()}
     for phrase, category in entries.items():
-        if phrase not in _NEVER_MATCHED:
-            terms.update(dict.fromkeys(noun_forms(phrase), category))
-    return {phrase: terms[phrase] for phrase in terms if phrase not in _NEVER_MATCHED}
+        terms |= {form: category for form in noun_forms(phrase) if form[-1] not in WORDNET_MISSES}
+    return terms
 
 
 def is_skipped(words: Sequence[str], start: int, end: int) -> bool:
-    if words[start] in ("seat", "seats", "seated"):
-        return "toilet" in words or "toilets" in words
-    return False
+    word, before = words[end - 1], words[start - 1] if start else ""
+    if word in ("seat", "seats", "seated", "seating") and {"toilet", "toilets"} & set(words):
+        return words[start] != "toilet"
+    # A form in -ing has the verb's lemma only as a verb: "is skiing", but not "ample seating".
+    is_gerund = word.endswith("ing") and word != "gosling"
+    return is_gerund and (before in _BEFORE_A_NOUN or before.endswith(_ADJECTIVE_ENDINGS))

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 RESAMPLES = 10_000
 
+T = TypeVar("T")
 Counts = NDArray[np.float64]
 
 
@@ -36,14 +38,17 @@ class Ratio:
         return self.scale * _divide(weights @ self.part, weights @ self.whole)
 
 
-def percent(part: float, whole: float) -> float:
-    """A share of nothing is 0."""
-    return 100 * part / whole if whole else 0.0
-
-
 def mean_percent(values: Iterable[float]) -> float:
+    """A share of nothing is 0."""
     values = list(values)
-    return percent(sum(values), len(values))
+    return 100 * sum(values) / len(values) if values else 0.0
+
+
+def grouped(pairs: Iterable[tuple[str, T]]) -> dict[str, list[T]]:
+    groups: dict[str, list[T]] = {}
+    for key, value in pairs:
+        groups.setdefault(key, []).append(value)
+    return groups
 
 
 def harmonic_mean(a: float, b: float) -> float:

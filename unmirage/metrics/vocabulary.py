@@ -107,6 +107,8 @@ def read_table(path: Path) -> dict[Phrase, str | None]:
     for number, line in enumerate(read_text(path).splitlines(), 1):
         if not (names := [name.strip() for name in line.split(",") if phrase_of(name)]):
             continue
+        if any(mark in name for name in names for mark in ';\t"[{'):
+            raise UnmirageError(f"{path}, line {number}: put commas alone between the names")
         category = None if names[0] == NO_OBJECT else names[0]
         for name in names if category else names[1:]:
             if (owner := table.setdefault(phrase_of(name), category)) != category:

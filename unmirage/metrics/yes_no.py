@@ -30,7 +30,7 @@ class YesNoScores:
     questions: int
 
 
-def yes_no_scores(verdicts: Iterable[Verdict], unparsed: int, positive: bool) -> YesNoScores:
+def yes_no_scores(verdicts: Iterable[Verdict], positive: bool) -> YesNoScores:
     """`positive` is the answer that precision and recall are about."""
     verdicts = list(verdicts)
     precision = mean_percent(v.truth == positive for v in verdicts if v.said == positive)
@@ -41,7 +41,7 @@ def yes_no_scores(verdicts: Iterable[Verdict], unparsed: int, positive: bool) ->
         recall=recall,
         f1=harmonic_mean(precision, recall),
         yes_ratio=mean_percent(v.said is True for v in verdicts),
-        unparsed=unparsed,
+        unparsed=sum(v.said is None for v in verdicts),
         questions=len(verdicts),
     )
 
