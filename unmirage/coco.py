@@ -13,8 +13,6 @@ from unmirage.errors import UnmirageError
 from unmirage.records import by_id, normal_id, read_object, some_of
 from unmirage.samples import Sample
 
-_UNUSED = ("segmentation", "bbox", "area", "keypoints", "coco_url", "flickr_url")
-
 
 def is_coco(root: Path) -> bool:
     return bool(_split_names(root))
@@ -63,7 +61,7 @@ class Coco:
     def _read(self, split: str) -> _Split:
         captions = _read_captions(self.root / "annotations" / f"captions_{split}.json")
         path = self.root / "annotations" / f"instances_{split}.json"
-        file = read_object(path, drop=_UNUSED)
+        file = read_object(path, skip=["segmentation"])
         with _coco_format(path):
             names = {normal_id(c["id"]): c["name"].strip() for c in file.get(list, "categories")}
             images = by_id(((normal_id(i["id"]), i) for i in file.get(list, "images")), path)
@@ -71,11 +69,11 @@ class Coco:
             labels = ((a["image_id"], a["category_id"]) for a in file.get(list, "annotations"))
             for image, category in dict.fromkeys(labels):
                 objects[normal_id(image)][names[normal_id(category)]] = None
-            folder = self.root / split
+            folder = str(self.root / split)
             samples = [
                 Sample(
                     id=key,
-                    path=str(folder / images[key]["file_name"]),
+                    path=f"{folder}/{images[key]['file_name']}",
                     captions=tuple(captions.get(key, ())),
                     objects=tuple(objects[key]),
                 )
@@ -93,7 +91,7 @@ def _read_captions(path: Path) -> dict[str, list[str]]:
     captions = defaultdict(list)
     if path.exists():
         with _coco_format(path):
-            for row in read_object(path, drop=_UNUSED).get(list, "annotations"):
+            for row in read_object(path).get(list, "annotations"):
                 captions[normal_id(row["image_id"])].append(row["caption"].strip())
     return captions
 

@@ -69,6 +69,8 @@ class Record:
 def normal_id(value: str | float) -> str:
     """One spelling for 42, "000042" and "COCO_val2014_000000000042.jpg". Other text stays."""
     text = str(value).strip()
+    if isinstance(value, int):
+        return text
     if file := _COCO_FILE.fullmatch(text):
         text = file[1]
     return number[1] if (number := _NUMBER.fullmatch(text)) else text
@@ -85,9 +87,12 @@ def read_text(path: Path) -> str:
         raise UnmirageError(f"{path} is not UTF-8 text: save it as UTF-8") from error
 
 
-def read_object(path: Path, drop: Collection[str] = ()) -> Record:
-    """A file that is one JSON object. Fields named in `drop` are freed as soon as parsed."""
-    match list(_values(path, drop)):
+def read_object(path: Path, skip: Collection[str] = ()) -> Record:
+    """A file that is one JSON object. Lists of numbers under a name in `skip` come back empty."""
+    text = read_text(path)
+    for name in skip:  # cut from the text, which is many times faster than parsing them
+        text = re.sub(rf'"{name}":\s*\[[^"{{}}]*\]', f'"{name}":[]', text)
+    match list(_values(path, text, json.JSONDecoder())):
         case [dict(fields)]:
             return Record(fields, str(path))
     raise UnmirageError(f"{path} should hold one JSON object")
@@ -98,7 +103,8 @@ def read_records(path: Path) -> list[Record]:
 
     A map's key becomes the field "id", and a value that is no object the field "value".
     """
-    match list(_values(path)):
+    decoder = json.JSONDecoder(object_pairs_hook=lambda pairs: by_id(pairs, path))
+    match list(_values(path, read_text(path), decoder)):
         case [list(rows)]:
             pass
         case [dict(entries)] if entries.keys().isdisjoint(ID_FIELDS):
@@ -128,17 +134,9 @@ def some_of(names: Collection[str], most: int = 8) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
 
 
-def _values(path: Path, drop: Collection[str] = ()) -> Iterator[Any]:
+def _values(path: Path, text: str, decoder: json.JSONDecoder) -> Iterator[Any]:
     """Each top-level value. JSON is the case of one, so neither format needs detecting."""
-
-    def build(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        fields = by_id(pairs, path)
-        for name in drop:
-            fields.pop(name, None)
-        return fields
-
-    text, end = read_text(path), 0
-    decoder = json.JSONDecoder(object_pairs_hook=build)
+    end = 0
     while start := _NOT_BLANK.search(text, end):
         try:
             value, end = decoder.raw_decode(text, start.start())

@@ -71,6 +71,10 @@ def test_own_categories_are_matched_and_unlabelled_ones_are_not():
     assert "1 of its 80 categories, and by name alone: Fork_Lift, shelf" in vocabulary.name
 
 
+def test_accents_match_however_they_are_stored():
+    assert found(vocabulary_for(None, ["crêpe"]), "Cre\u0302pes and a crêpe") == ["crêpe"] * 2
+
+
 def test_a_given_table_beats_the_roots(write, tmp_path):
     write("synonyms.txt", "pallet, skid\n")
     file = write("mine.txt", "pallet,crate\n-, crate opener\n")

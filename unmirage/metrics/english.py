@@ -5,9 +5,13 @@ That takes no tagger and no data files, and a form that is no real word never ma
 """
 
 import re
+import unicodedata
 
+_LETTERS = r"[\w\u0300-\u036f]+"  # with accents that are stored apart, as on macOS
 _CLITIC = r"['’](?:s|d|m|ll|re|ve)\b"
-TOKEN = re.compile(rf"\w+(?:(?!{_CLITIC})[-/'’]\w+)*|{_CLITIC}|[^\w\s]", re.IGNORECASE)
+TOKEN = re.compile(
+    rf"{_LETTERS}(?:(?!{_CLITIC})[-/'’]{_LETTERS})*|{_CLITIC}|[^\w\s]", re.IGNORECASE
+)
 """A word or a mark, as in the Penn Treebank: "dog's" is two, "dog-like" and "o'clock" one."""
 
 Phrase = tuple[str, ...]
@@ -38,9 +42,13 @@ WORDNET_MISSES = frozenset(
 """Plurals of CHAIR's and AMBER's words that their scorers' lemmatiser does not trace back."""
 
 
+def folded(word: str) -> str:
+    return unicodedata.normalize("NFC", word.lower())
+
+
 def phrase_of(name: str) -> Phrase:
     """The words of a name, however its data set spells it: "Traffic_Light", "traffic light"."""
-    return tuple(TOKEN.findall(name.lower().replace("_", " ")))
+    return tuple(TOKEN.findall(folded(name).replace("_", " ")))
 
 
 def noun_forms(phrase: Phrase) -> list[Phrase]:

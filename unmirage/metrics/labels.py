@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from unmirage.coco import Coco
 from unmirage.errors import UnmirageError
@@ -25,14 +25,15 @@ class Labels:
         ids, files = defaultdict(list), defaultdict(list)
         for sample in self.samples:
             ids[sample.id].append(sample)
-            files[PurePath(sample.path).name].append(sample)
-        found = {key: hits for key in images if (hits := ids[key] or files[PurePath(key).name])}
+            files[_name(sample.path)].append(sample)
+        found = {key: hits for key in images if (hits := ids[key] or files[_name(key)])}
         require(images, found, f"{self.source} has no ground truth for these images: {{}}")
         # COCO 2014 and 2017 share images, but other data may start its ids anew in each split.
-        if unclear := [key for key, hits in found.items() if len(set(map(_file_id, hits))) > 1]:
+        if unclear := [key for key, hits in found.items() if len(set(map(_identity, hits))) > 1]:
             problem = f"several splits of {self.source} use these ids: {some_of(unclear)}"
             raise UnmirageError(f"{problem}. Choose one with --split")
-        by_id(((hits[0].path, key) for key, hits in found.items()), "the list of images")
+        # An id and a file name may be the same image.
+        by_id(((hits[0].path, key) for key, hits in found.items()), "the file of answers")
         return {key: truth_of(hits[0], self.vocabulary) for key, hits in found.items()}
 
 
@@ -42,6 +43,8 @@ def read_labels(source: Path, options: Options) -> Labels:
         samples = [sample for split in coco.splits for sample in coco.samples(split)]
         return Labels(source, samples, vocabulary_for(source, coco.categories, options.vocabulary))
 
+    if source.match("annotations/instances_*.json"):
+        raise UnmirageError(f"give the COCO root, {source.parents[1]}, in place of {source.name}")
     rows = read_records(source)
     objects = by_id(((r.id("image_id", "id"), r.texts("objects", "value")) for r in rows), source)
     # A map declares no categories, so it is taken to label all that the vocabulary knows.
@@ -51,5 +54,9 @@ def read_labels(source: Path, options: Options) -> Labels:
     return Labels(source, samples, vocabulary.including(unknown))
 
 
-def _file_id(sample: Sample) -> tuple[str, frozenset[str]]:
-    return normal_id(PurePath(sample.path).name), frozenset(sample.objects or ())
+def _name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def _identity(sample: Sample) -> tuple[str, frozenset[str]]:
+    return normal_id(_name(sample.path)), frozenset(sample.objects or ())

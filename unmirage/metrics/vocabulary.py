@@ -8,7 +8,7 @@ from pathlib import Path
 
 from unmirage.errors import UnmirageError
 from unmirage.metrics import everyday, published
-from unmirage.metrics.english import TOKEN, Phrase, phrase_of
+from unmirage.metrics.english import TOKEN, Phrase, folded, phrase_of
 from unmirage.records import read_text, some_of
 
 BUILT_IN = Path(__file__).with_name("objects.txt")
@@ -43,7 +43,7 @@ class Vocabulary:
     def mentions(self, text: str) -> list[Mention]:
         """Left to right, the longest phrase first, with repeats."""
         tokens = list(TOKEN.finditer(text))
-        words = [token[0].lower() for token in tokens]
+        words = [folded(token[0]) for token in tokens]
         longest, found, end = self._longest, [], 0
         for start, word in enumerate(words):
             if word not in longest or start < end:
