@@ -13,8 +13,8 @@ class Sample:
     """Reference captions."""
     objects: tuple[str, ...] | None = None
     """The distinct categories annotated in the image, or None where it has no labels."""
-    prompt: str | None = None
-    """What the captions answer, where the data set says."""
+    prompts: tuple[str, ...] = ()
+    """What to ask about the image in place of the default prompt. Captions answer them in order."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,69 @@
+"""Carries progress from the workers to a bar on the driver."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+
+from unmirage.progress import progress_bar
+
+
+class _Counts:
+    def __init__(self) -> None:
+        self.counts: dict[str, int] = {}
+        self.attempts: Counter[str] = Counter()
+
+    def begin(self, part: str) -> int:
+        self.attempts[part] += 1
+        return self.attempts[part]
+
+    def set(self, part: str, done: int) -> None:
+        self.counts[part] = done
+
+    def total(self) -> int:
+        return sum(self.counts.values())
+
+    def clear(self) -> None:
+        self.counts.clear()
+        self.attempts.clear()
+
+
+@dataclass(frozen=True)
+class Meter:
+    """Can be sent to any worker. Each part reports its own total, so a retry counts once."""
+
+    counts: Any
+
+    @classmethod
+    def start(cls) -> "Meter":
+        return cls(ray.remote(_Counts).options(num_cpus=0, max_restarts=-1).remote())
+
+    def begin(self, part: str) -> int:
+        """Which attempt at `part` this is, from 1."""
+        return ray.get(self.counts.begin.remote(part))
+
+    def report(self, part: str, done: int) -> None:
+        self.counts.set.remote(part, done)
+
+    @contextmanager
+    def showing(self, title: str, total: int, unit: str, done: int = 0) -> Iterator[None]:
+        ray.get(self.counts.clear.remote())
+        stop = threading.Event()
+
+        def follow() -> None:
+            while not stop.wait(1):
+                bar.update(done + ray.get(self.counts.total.remote()) - bar.n)
+
+        with progress_bar(title, total, unit, done) as bar:
+            thread = threading.Thread(target=follow, daemon=True)
+            thread.start()
+            try:
+                yield
+            finally:
+                stop.set()
+                thread.join(5)
+            bar.update(total - bar.n)

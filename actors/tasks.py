@@ -1,0 +1,213 @@
+"""What the actors do with a shard. The work itself is the core's."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from functools import cached_property, partial
+from typing import Any, Generic, TypeVar
+
+import torch
+from PIL.Image import Image
+from torch import Tensor
+
+from unmirage.actors.pool import Shard, Task, Written
+from unmirage.engine.engine import Engine
+from unmirage.engine.method import Answer, Method
+from unmirage.engine.scene import Scene
+from unmirage.errors import ImageError
+from unmirage.hardware import pick_device
+from unmirage.images import load_image
+from unmirage.methods import Recipe, build, learnt_from
+from unmirage.methods.kit import Kit
+from unmirage.questions import Verdicts, ask
+from unmirage.reward.clip import Backbone
+from unmirage.reward.elicit import JUDGE_PROMPT, LabelledPhase, elicit
+from unmirage.run import Run, Stage
+from unmirage.sae.record import record
+from unmirage.samples import Sample
+from unmirage.settings import ElicitSettings, ModelSettings, RecordSettings
+from unmirage.storage import Place
+
+T = TypeVar("T")
+
+
+@dataclass
+class EngineTask(Task, Generic[T]):
+    model: ModelSettings
+
+    @cached_property
+    def engine(self) -> Engine:
+        return Engine(self.model)
+
+    @property
+    def rows(self) -> int:
+        return 1
+
+    async def work(self, scene: Scene, sample: Sample) -> T:
+        raise NotImplementedError
+
+    def save(self, results: list[tuple[Sample, T]], file: Place) -> int:
+        """Returns the number of rows written."""
+        raise NotImplementedError
+
+    def write(self, shard: Shard) -> Written:
+        engine, rows = self.engine, self.rows
+        started = time.perf_counter() - engine.encoder.seconds
+        jobs = ((sample.path, partial(self.work, sample=sample)) for sample in shard.samples)
+        finished = {}
+        for index, result in engine.stream(jobs, rows):
+            finished[index] = result
+            shard.report(len(finished))
+        pairs = [(sample, finished[index]) for index, sample in enumerate(shard.samples)]
+        skipped = {sample.id: str(why) for sample, why in pairs if isinstance(why, ImageError)}
+        notes = {
+            "seconds": time.perf_counter() - engine.encoder.seconds - started,
+            "precision": str(engine.family.model.dtype).removeprefix("torch."),
+            "batch_size": engine.batch_size(rows),
+        }
+        kept = [(sample, result) for sample, result in pairs if not isinstance(result, ImageError)]
+        return Written(self.save(kept, shard.file), skipped, notes)
+
+
+@dataclass
+class Record(EngineTask[Tensor]):
+    settings: RecordSettings
+    suffix = "safetensors"
+
+    def causes(self) -> object:
+        return self.model.outcome(), self.settings
+
+    async def work(self, scene: Scene, sample: Sample) -> Tensor:
+        return await record(scene, sample, self.settings)
+
+    def save(self, results: list[tuple[Sample, Tensor]], file: Place) -> int:
+        return _save_joined([{"residuals": states} for _, states in results], file)
+
+
+@dataclass
+class Probe(EngineTask[Verdicts]):
+    """A sample's prompts are the questions, and its captions the right answers."""
+
+    layers: tuple[int, ...]
+    suffix = "safetensors"
+
+    def causes(self) -> object:
+        return self.model.outcome(), self.layers
+
+    async def work(self, scene: Scene, sample: Sample) -> Verdicts:
+        return await ask(scene, sample.prompts, self.layers)
+
+    def save(self, results: list[tuple[Sample, Verdicts]], file: Place) -> int:
+        parts = [
+            {
+                "residuals": torch.stack(list(verdicts.states.values()), dim=1),
+                "said_yes": verdicts.yes > verdicts.no,
+                "present": torch.tensor([answer == "Yes" for answer in sample.captions]),
+            }
+            for sample, verdicts in results
+        ]
+        return _save_joined(parts, file)
+
+
+@dataclass
+class Elicit(EngineTask[list[LabelledPhase]]):
+    settings: ElicitSettings
+    suffix = "parquet"
+
+    def causes(self) -> object:
+        return self.model.outcome(), self.settings, JUDGE_PROMPT
+
+    async def work(self, scene: Scene, sample: Sample) -> list[LabelledPhase]:
+        return await elicit(scene, self.settings)
+
+    def save(self, results: list[tuple[Sample, list[LabelledPhase]]], file: Place) -> int:
+        rows = [{"id": s.id, **asdict(phase)} for s, phases in results for phase in phases]
+        file.write_rows(rows)
+        return len(rows)
+
+
+@dataclass
+class Respond(EngineTask[list[Answer]]):
+    """Answers each sample's prompts, or else the default one, with the method of `recipe`."""
+
+    recipe: Recipe
+    run: Run | None = None
+    suffix = "parquet"
+
+    def causes(self) -> object:
+        learnt = learnt_from(self.recipe, self.run) if self.run else []
+        return self.model.outcome(), self.recipe, learnt
+
+    @cached_property
+    def kit(self) -> Kit:
+        return Kit(self.engine, self.run)
+
+    @cached_property
+    def method(self) -> Method:
+        return build(self.recipe, self.kit)
+
+    @property
+    def rows(self) -> int:
+        return self.method.rows
+
+    def switch(self, recipe: Recipe) -> None:
+        """Changes the method, and keeps the models that are loaded."""
+        self.recipe = recipe
+        vars(self).pop("method", None)
+
+    async def work(self, scene: Scene, sample: Sample) -> list[Answer]:
+        prompts = sample.prompts or (self.model.prompt,)
+        return [await self.method.answer(scene, prompt) for prompt in prompts]
+
+    def save(self, results: list[tuple[Sample, list[Answer]]], file: Place) -> int:
+        rows = [
+            {"id": sample.id, "turn": turn, **asdict(answer)}
+            for sample, answers in results
+            for turn, answer in enumerate(answers)
+        ]
+        file.write_rows(rows)
+        return len(rows)
+
+
+@dataclass
+class Embed(Task):
+    """Puts a shard's images and labelled phases through the frozen CLIP towers, once."""
+
+    labels: Stage
+    backbone: str
+    device: str
+    suffix = "safetensors"
+
+    def causes(self) -> object:
+        return self.labels.key, self.backbone
+
+    @cached_property
+    def towers(self) -> Backbone:
+        return Backbone(self.backbone, pick_device(self.device))
+
+    def write(self, shard: Shard) -> Written:
+        rows = (self.labels.folder / f"{shard.index:05}.{Elicit.suffix}").read_rows()
+        counts = Counter(row["id"] for row in rows)
+        images = (load_image(sample.path) for sample in shard.samples if sample.id in counts)
+        shard.file.write_tensors(self._embed(images, counts, rows) if rows else {})
+        shard.report(len(shard.samples))
+        return Written(len(rows), {}, {})
+
+    def _embed(
+        self, images: Iterable[Image], counts: Counter[str], rows: list[dict[str, Any]]
+    ) -> dict[str, Tensor]:
+        return {
+            "images": self.towers.images(images),
+            "counts": torch.tensor(list(counts.values())),
+            "texts": self.towers.texts([row["text"] for row in rows]),
+            "p_yes": torch.tensor([row["p_yes"] for row in rows]),
+            "p_no": torch.tensor([row["p_no"] for row in rows]),
+            "natural": torch.tensor([not row["sigma"] and not row["induced"] for row in rows]),
+        }
+
+
+def _save_joined(parts: list[dict[str, Tensor]], file: Place) -> int:
+    names = parts[0] if parts else ()
+    file.write_tensors({name: torch.cat([part[name] for part in parts]) for name in names})
+    return sum(len(part["residuals"]) for part in parts)

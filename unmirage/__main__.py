@@ -1,0 +1,3 @@
+from unmirage.workflows.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""One batched decoding engine on stock transformers modules."""

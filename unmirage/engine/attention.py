@@ -1,0 +1,168 @@
+"""Attention for tokens of many rows packed into one sequence, over the rows' own slots."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention as sdpa
+from transformers import AttentionInterface
+
+from unmirage.engine.cache import KvCache
+from unmirage.engine.feeds import Feed, ScoreEdit
+
+NAME = "unmirage"
+
+
+def attend(
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: None,
+    *,
+    scaling: float,
+    packing: "Packing",
+    sliding_window: int | None = None,
+    **_: Any,
+) -> tuple[Tensor, None]:
+    """Called by the stock attention modules. In: [1, heads, n, size]. Out: [1, n, heads, size]."""
+    layout = packing.on(query.device, sliding_window)
+    kv = packing.cache.layer(module.layer_idx, key)
+    kv[0, layout.slots, :, layout.indices] = key[0].transpose(0, 1)
+    kv[1, layout.slots, :, layout.indices] = value[0].transpose(0, 1)
+
+    if layout.steps and len(packing.feeds) == query.shape[2]:
+        return layout.steps(query, kv, scaling, module.layer_idx)[None], None
+    output = query.new_empty(query.shape[2], query.shape[1], query.shape[3])
+    for span in layout.spans:
+        output[span.tokens] = span(query, kv, scaling)
+    if layout.steps:
+        output[layout.steps.tokens] = layout.steps(query, kv, scaling, module.layer_idx)
+    return output[None], None
+
+
+AttentionInterface.register(NAME, attend)
+
+
+class Packing:
+    """The feeds of one pass, end to end. It travels through the blocks as a keyword."""
+
+    def __init__(self, feeds: Sequence[Feed], cache: KvCache) -> None:
+        self.feeds = feeds
+        self.cache = cache
+        self.offsets = [0, *accumulate(len(feed.ids) for feed in feeds)]
+        self._layouts: dict[tuple[torch.device, int | None], _Layout] = {}
+        cache.reserve(max(feed.stop for feed in feeds))
+
+    def on(self, device: torch.device, window: int | None) -> "_Layout":
+        if (device, window) not in self._layouts:
+            self._layouts[device, window] = _Layout(self, device, window)
+        return self._layouts[device, window]
+
+
+def upload(values: Any, device: torch.device) -> Tensor:
+    """Copies to the device without waiting for the work queued on it."""
+    return torch.from_numpy(np.asarray(values)).to(device, non_blocking=device.type == "cuda")
+
+
+class _Layout:
+    """Indices and masks, built once a pass and used by every layer."""
+
+    def __init__(self, packing: Packing, device: torch.device, window: int | None) -> None:
+        feeds, offsets = packing.feeds, packing.offsets
+        self.slots = upload([feed.slot for feed in feeds for _ in feed.ids], device)
+        self.indices = upload([i for feed in feeds for i in range(feed.start, feed.stop)], device)
+        self.spans = [
+            _Span(feed, offset, device, window)
+            for feed, offset in zip(feeds, offsets, strict=False)
+            if len(feed.ids) > 1
+        ]
+        last_tokens = {
+            end - 1: feed
+            for feed, end in zip(feeds, offsets[1:], strict=True)
+            if len(feed.ids) == 1 or any(isinstance(edit, ScoreEdit) for edit in feed.edits)
+        }
+        self.steps = _Steps(last_tokens, device, window) if last_tokens else None
+
+
+def _visible(queries: Tensor, length: int, window: int | None) -> Tensor:
+    """[len(queries), length] The keys that a query at each index may see."""
+    distance = queries[:, None] - torch.arange(length, device=queries.device)
+    return (distance >= 0) & (distance < (window or length))
+
+
+class _Span:
+    """Several new tokens of one row."""
+
+    def __init__(self, feed: Feed, offset: int, device: torch.device, window: int | None) -> None:
+        self.feed = feed
+        self.tokens = slice(offset, offset + len(feed.ids))
+        self.mask = None
+        if feed.start or feed.stop > (window or feed.stop):
+            queries = torch.arange(feed.start, feed.stop, device=device)
+            self.mask = _visible(queries, feed.stop, window)
+
+    def __call__(self, query: Tensor, kv: Tensor, scale: float) -> Tensor:
+        keys, values = kv[:, self.feed.slot, None, :, : self.feed.stop]
+        query, causal = query[:, :, self.tokens], self.mask is None
+        output = sdpa(
+            query, keys, values, self.mask, is_causal=causal, scale=scale, enable_gqa=True
+        )
+        return output[0].transpose(0, 1)
+
+
+class _Steps:
+    """One new token each of many rows, in one call."""
+
+    def __init__(self, feeds: dict[int, Feed], device: torch.device, window: int | None) -> None:
+        self.feeds = list(feeds.values())
+        self.device = device
+        self.tokens = upload(list(feeds), device)
+        self.length = max(feed.stop for feed in self.feeds)
+        slots = np.array([feed.slot for feed in self.feeds])
+        first, count = slots.min(), slots.max() + 1 - slots.min()
+        # Reading idle slots between the busy ones beats copying the busy ones, up to a point.
+        dense = count <= 3 * len(slots)
+        self.slots = slice(first, first + count) if dense else upload(slots, device)
+        self._rows = slots - first if dense else np.arange(len(slots))
+        sources = np.zeros((2, count if dense else len(slots)), dtype=np.int64)
+        sources[:, self._rows] = list(feeds), [feed.stop - 1 for feed in self.feeds]
+        self.sources, indices = upload(sources, device)
+        self.rows = upload(self._rows, device)
+        self.mask = _visible(indices, self.length, window)[:, None, None]
+
+    def __call__(self, query: Tensor, kv: Tensor, scale: float, layer: int) -> Tensor:
+        keys, values = kv[:, self.slots, :, : self.length]
+        # The query heads that share a key head stand in for a sequence, so no key is repeated.
+        query = query[0].transpose(0, 1).index_select(0, self.sources)
+        query = query.unflatten(1, (keys.shape[1], -1))
+        if edits := [group for group in self._edits if layer in group[0].layers]:
+            scores = (scale * query @ keys.mT).flatten(1, 2)
+            for edit, rows, on_image in edits:
+                scores[rows] = edit.rule(scores[rows], on_image)
+            scores = scores.unflatten(1, query.shape[1:3]).masked_fill(~self.mask, -torch.inf)
+            output = scores.softmax(-1, dtype=torch.float32).to(values.dtype) @ values
+        else:
+            output = sdpa(query, keys, values, self.mask, scale=scale)
+        return output.flatten(1, 2).index_select(0, self.rows)
+
+    @cached_property
+    def _edits(self) -> list[tuple[ScoreEdit, Tensor, Tensor]]:
+        members: dict[ScoreEdit, list[int]] = defaultdict(list)
+        for index, feed in enumerate(self.feeds):
+            for edit in feed.edits:
+                if isinstance(edit, ScoreEdit):
+                    members[edit].append(index)
+        groups = []
+        for edit, indices in members.items():
+            on_image = np.zeros((len(indices), 1, self.length), dtype=bool)
+            for row, index in zip(on_image, indices, strict=True):
+                row[0, self.feeds[index].prompt.slots] = True
+            rows = upload(self._rows[indices], self.device)
+            groups.append((edit, rows, upload(on_image, self.device)))
+        return groups

@@ -1,0 +1,126 @@
+"""One forward pass of the stock decoder blocks over the feeds of many rows, with no padding."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unmirage.engine import attention
+from unmirage.engine.attention import Packing, upload
+from unmirage.engine.cache import KvCache
+from unmirage.engine.feeds import Edit, Feed, Output
+from unmirage.engine.hooks import editing_outputs
+from unmirage.families.base import Family
+from unmirage.hardware import prepack, prepack_all
+
+
+class Decoder:
+    """Takes over the family's language model, which no longer serves `generate` afterwards."""
+
+    def __init__(self, family: Family) -> None:
+        self.model = family.decoder
+        self.model.config._attn_implementation = attention.NAME
+        prepack_all(self.model.layers)
+        self.head = prepack(family.model.get_output_embeddings())
+        self.cache = KvCache()
+        self.device = family.model.device
+        self.depth = len(self.model.layers)
+        self.tokens_per_pass = 1024 if self.device.type == "cpu" else 16384
+
+    @property
+    def bytes_per_token(self) -> int:
+        config = self.model.config
+        head_size = self.model.layers[0].self_attn.head_dim
+        return 2 * self.depth * config.num_key_value_heads * head_size * self.model.dtype.itemsize
+
+    def __call__(self, feeds: Sequence[Feed]) -> list[Output]:
+        return [output for part in self._split(feeds) for output in self._forward(part)]
+
+    def unembed(self, states: Tensor, norm: bool = True) -> Tensor:
+        """From residuals [..., d] to logits [..., vocabulary]."""
+        return self.head(self.model.norm(states) if norm else states).float()
+
+    def _split(self, feeds: Sequence[Feed]) -> Iterator[list[Feed]]:
+        part: list[Feed] = []
+        tokens = 0
+        for feed in feeds:
+            if part and tokens + len(feed.ids) > self.tokens_per_pass:
+                yield part
+                part, tokens = [], 0
+            part.append(feed)
+            tokens += len(feed.ids)
+        yield part
+
+    def _forward(self, feeds: Sequence[Feed]) -> list[Output]:
+        packing = Packing(feeds, self.cache)
+        edits = _EditGroups(packing, self.device)
+        tapped = {layer for feed in feeds for layer in feed.taps}
+        predict = any(feed.logits for feed in feeds)
+        blocks = list(self.model.layers)[: None if predict else max(tapped) + 1]
+
+        x = self._embed(packing)
+        positions = np.hstack([feed.prompt.positions_of(feed.start, feed.stop) for feed in feeds])
+        positions = positions if len(positions) == 1 else positions[:, None]
+        rotary = self.model.rotary_emb(x, upload(positions, self.device))
+        taps = {}
+        mlps = {layer: self.model.layers[layer].mlp for layer in edits.layers("mlp")}
+        with editing_outputs(mlps, partial(edits.apply, "mlp")):
+            for layer, block in enumerate(blocks):
+                x = block(x, attention_mask=None, position_embeddings=rotary, packing=packing)
+                x = edits.apply("residual", x, layer)
+                if layer in tapped:
+                    taps[layer] = x[0]
+
+        starts, ends = packing.offsets[:-1], packing.offsets[1:]
+        logits = x.new_empty(len(feeds), 0)
+        if predict:
+            logits = self.unembed(x[0, upload(ends, x.device) - 1])
+        return [
+            Output(row, {layer: taps[layer][start:end] for layer in feed.taps})
+            for feed, row, start, end in zip(feeds, logits, starts, ends, strict=True)
+        ]
+
+    def _embed(self, packing: Packing) -> Tensor:
+        ids = [token for feed in packing.feeds for token in feed.ids]
+        x = self.model.embed_tokens(upload(ids, self.device))
+        for feed, offset in zip(packing.feeds, packing.offsets, strict=False):
+            prompt = feed.prompt
+            if prompt.image is not None and feed.start <= prompt.slots[-1]:
+                seen = int(np.searchsorted(prompt.slots, feed.start))
+                slots = upload(prompt.slots[seen:] + (offset - feed.start), x.device)
+                x[slots] = prompt.image[seen:].to(x)
+        return x[None]
+
+
+class _EditGroups:
+    """The edits of one pass, grouped so that a rule runs once a layer however many rows use it."""
+
+    def __init__(self, packing: Packing, device: torch.device) -> None:
+        members: dict[tuple[object, ...], list[tuple[Edit, range]]] = defaultdict(list)
+        for feed, offset in zip(packing.feeds, packing.offsets, strict=False):
+            for order, edit in enumerate(feed.edits):
+                if isinstance(edit, Edit):
+                    stop = feed.stop if edit.generated else min(feed.stop, len(feed.prompt.ids))
+                    if tokens := range(offset, offset + stop - feed.start):
+                        members[order, edit.site, edit.layers, edit.rule].append((edit, tokens))
+        self._groups = []
+        for key in sorted(members, key=lambda key: key[0]):  # type: ignore[arg-type, return-value]
+            edits, spans = zip(*members[key], strict=True)
+            pairs = [(token, owner) for owner, span in enumerate(spans) for token in span]
+            tokens, owners = upload(pairs, device).T
+            vectors = torch.stack([edit.vectors for edit in edits]).to(device)
+            self._groups.append((edits[0], tokens, owners, vectors))
+
+    def layers(self, site: str) -> set[int]:
+        return {layer for edit, *_ in self._groups if edit.site == site for layer in edit.layers}
+
+    def apply(self, site: str, x: Tensor, layer: int) -> Tensor:
+        for edit, tokens, owners, vectors in self._groups:
+            if edit.site == site and layer in edit.layers:
+                tokens = tokens.to(x.device)
+                by = vectors[owners, edit.layers.index(layer)].to(x)
+                x[0, tokens] = edit.rule(x[0, tokens], by)
+        return x

@@ -1,0 +1,60 @@
+"""Image files as upright RGB pictures."""
+
+import hashlib
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from unmirage.errors import ImageError, UnmirageError
+from unmirage.samples import Sample
+
+SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"})
+MAX_PIXELS = 160_000_000
+
+ImageLike = Image.Image | str | Path
+
+
+def load_image(source: ImageLike) -> Image.Image:
+    """The picture as a viewer shows it: rotated, 8-bit, and on white where it is transparent."""
+    if isinstance(source, Image.Image):
+        return _as_rgb(source)
+    try:
+        with Image.open(source) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise ImageError(f"{source} has over {MAX_PIXELS:,} pixels: scale it down")
+            return _as_rgb(image)
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise ImageError(f"{source} cannot be read as an image: {error}") from error
+
+
+def _as_rgb(image: Image.Image) -> Image.Image:
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith("I"):  # Pillow would clip 16 bits to white, not scale them
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB")
+
+
+def pixel_digest(image: Image.Image) -> str:
+    return hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()
+
+
+def find_images(source: Path) -> list[Sample]:
+    """The image at `source`, or those below it, by relative path. Hidden files are left out."""
+    if source.is_file():
+        return [Sample(source.name, str(source.absolute()))]
+    if not source.is_dir():
+        raise UnmirageError(f"{source} does not exist")
+    names = sorted(
+        path.relative_to(source) for path in source.rglob("*") if path.suffix.lower() in SUFFIXES
+    )
+    samples = [
+        Sample(name.as_posix(), str((source / name).absolute()))
+        for name in names
+        if not any(part.startswith(".") for part in name.parts) and (source / name).is_file()
+    ]
+    if not samples:
+        raise UnmirageError(f"{source} holds no images ({', '.join(sorted(SUFFIXES))})")
+    return samples

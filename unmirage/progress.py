@@ -1,0 +1,19 @@
+"""One look for every progress bar, on a terminal and in a log."""
+
+import sys
+
+from tqdm import tqdm
+
+
+def progress_bar(title: str, total: int, unit: str, done: int = 0) -> tqdm:
+    return tqdm(
+        desc=f"{title:<16}",
+        total=total,
+        initial=done,
+        unit=f" {unit}",
+        smoothing=0,  # a batch finishes all at once, so only the overall rate means anything
+        mininterval=0.2 if sys.stderr.isatty() else 30,
+        maxinterval=60,
+        miniters=0,
+        dynamic_ncols=True,
+    )

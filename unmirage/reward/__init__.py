@@ -1,0 +1,1 @@
+"""PSRD's reward: phases, self-labels and the model that learns from them."""

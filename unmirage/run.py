@@ -1,0 +1,131 @@
+"""A run is a folder of stages, each kept under a hash of all that determines it."""
+
+import hashlib
+import json
+from dataclasses import asdict, dataclass, fields, is_dataclass
+from functools import cached_property
+from typing import Any
+
+from unmirage.errors import UnmirageError
+from unmirage.settings import ModelSettings
+from unmirage.storage import Place
+
+FORMAT = 1
+
+_COMMANDS = {"features": "sae-train", "reward": "reward-train", "search": "tune"}
+
+
+def digest(value: Any) -> str:
+    plain = json.dumps(value, sort_keys=True, default=lambda v: asdict(v) if is_dataclass(v) else v)
+    return hashlib.sha256(plain.encode()).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    key: str
+    folder: Place
+
+    @property
+    def done(self) -> bool:
+        """Whether it finished, and every file that it then had is still whole."""
+        if not (self.folder / "manifest.json").exists():
+            return False
+        return self._manifest()["files"].items() <= self.folder.sizes().items()
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        return self._manifest()["summary"]
+
+    @property
+    def seconds(self) -> float:
+        return self._manifest()["seconds"]
+
+    @property
+    def shards(self) -> dict[Place, int]:
+        """Each shard that the actors wrote, with its number of rows."""
+        return {self.folder / name: rows for name, rows in self.summary["shards"].items()}
+
+    def rows(self) -> list[dict[str, Any]]:
+        return [row for shard in self.shards for row in shard.read_rows()]
+
+    def finish(self, summary: dict[str, Any], seconds: float) -> None:
+        files = {name: size for name, size in self.folder.sizes().items() if name[0] != "."}
+        files.pop("manifest.json", None)
+        manifest = {"format": FORMAT, "stage": self.name, "key": self.key, "seconds": seconds}
+        (self.folder / "manifest.json").write_json(manifest | {"summary": summary, "files": files})
+
+    def _manifest(self) -> dict[str, Any]:
+        return _read_versioned(self.folder / "manifest.json")
+
+
+@dataclass(frozen=True)
+class Run:
+    """`run.json` names the model, and the key that each stage was last run with."""
+
+    folder: Place
+
+    @classmethod
+    def open(cls, location: str) -> "Run":
+        run = cls(Place.at(location))
+        if not run.exists():
+            raise UnmirageError(f"{location} is not a run: it has no run.json")
+        return run
+
+    def exists(self) -> bool:
+        return (self.folder / "run.json").exists()
+
+    @property
+    def settings(self) -> ModelSettings:
+        return ModelSettings(**self._index()["model"])
+
+    def begin(self, settings: ModelSettings, fingerprint: str) -> None:
+        stages = {}
+        if self.exists():
+            self.require_weights(fingerprint, settings.model)
+            stages = self._index()["stages"]
+        model = {field.name: getattr(settings, field.name) for field in fields(ModelSettings)}
+        index = {"format": FORMAT, "model": model, "weights": fingerprint, "stages": stages}
+        (self.folder / "run.json").write_json(index)
+
+    def require_weights(self, fingerprint: str, model: str) -> None:
+        if fingerprint != self._index()["weights"]:
+            raise UnmirageError(
+                f"{self.folder} was made for the weights of {self.settings.model}, and those of "
+                f"{model} differ: drop --model, or make a new run with another --out"
+            )
+
+    def stage(self, name: str, *causes: Any) -> Stage:
+        """Other causes give another folder, so no stage reuses or overwrites another's work."""
+        return self._stage(name, digest([self._index()["weights"], *causes]))
+
+    def adopt(self, stage: Stage) -> None:
+        """Makes `stage` the one that later commands use."""
+        index = self._index()
+        index["stages"][stage.name] = stage.key
+        (self.folder / "run.json").write_json(index)
+
+    def stages(self) -> dict[str, Stage]:
+        return {name: self._stage(name, key) for name, key in self._index()["stages"].items()}
+
+    def finished(self, name: str) -> Stage:
+        stage = self.stages().get(name)
+        if stage is None or not stage.done:
+            command = _COMMANDS.get(name, "run")
+            raise UnmirageError(f"{self.folder} has no finished {name}: run `unmirage {command}`")
+        return stage
+
+    def _stage(self, name: str, key: str) -> Stage:
+        return Stage(name, key, self.folder / name / key)
+
+    def _index(self) -> dict[str, Any]:
+        return _read_versioned(self.folder / "run.json")
+
+
+def _read_versioned(place: Place) -> dict[str, Any]:
+    content = place.read_json()
+    if content.get("format") != FORMAT:
+        raise UnmirageError(
+            f"{place} has format {content.get('format')}, and this unmirage reads {FORMAT}: upgrade it"
+        )
+    return content

@@ -1,0 +1,55 @@
+"""The residuals of an image and its captions, as an SAE should see them."""
+
+import torch
+from torch import Tensor
+
+from unmirage.engine.feeds import Output
+from unmirage.engine.scene import Branch, Scene
+from unmirage.samples import Sample
+from unmirage.settings import RecordSettings
+
+
+async def record(scene: Scene, sample: Sample, settings: RecordSettings) -> Tensor:
+    """[tokens, layers, d] An image with no caption gets the model's own."""
+    if sample.captions:
+        states = await _read_captions(scene, sample, settings.layers)
+    else:
+        states = await _write_caption(scene, settings.layers)
+    # The first token soaks up attention and says nothing of the input.
+    states = without_outliers(torch.cat(states)[1:].cpu(), settings.outlier_ratio)
+    random = torch.Generator().manual_seed(int(scene.digest[:8], 16))
+    sampled = torch.randperm(len(states), generator=random)[: settings.tokens_per_image]
+    return states[sampled.sort().values]
+
+
+def without_outliers(states: Tensor, ratio: float) -> Tensor:
+    """A few huge tokens would own a squared error. A token goes from every layer or none."""
+    norms = states.float().norm(dim=-1)
+    return states[(norms <= ratio * norms.median(dim=0).values).all(dim=1)]
+
+
+async def _read_captions(scene: Scene, sample: Sample, layers: tuple[int, ...]) -> list[Tensor]:
+    turns = [(scene.engine.settings.prompt, " ".join(sample.captions))]
+    if sample.prompts:
+        turns = list(zip(sample.prompts, sample.captions, strict=True))
+    states = []
+    for prompt, caption in turns:
+        tokens = scene.engine.family.answer_tokens(caption)
+        states.append(_stack(await scene.lane.read(Branch(prompt), tokens, layers, logits=False)))
+    return states
+
+
+async def _write_caption(scene: Scene, layers: tuple[int, ...]) -> list[Tensor]:
+    engine, states = scene.engine, []
+    tokens: list[int] = []
+    while len(tokens) < engine.settings.max_new_tokens:
+        output = await scene.lane.read(Branch(engine.settings.prompt), tokens, layers)
+        states.append(_stack(output))
+        tokens.append(await engine.likeliest(output.logits))
+        if tokens[-1] in engine.family.stop_tokens:
+            break
+    return states
+
+
+def _stack(output: Output) -> Tensor:
+    return torch.stack([states.to(output.logits.device) for states in output.taps.values()], dim=1)

@@ -1,0 +1,63 @@
+"""Recorded shards as shuffled batches, read in sequence and in bounded memory."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import count, islice
+
+import torch
+from torch import Tensor
+
+from unmirage.storage import Place
+
+_HELD_OUT_EVERY = 20
+_MAX_HELD_OUT = 50_000
+
+
+class Activations:
+    """Rows are [layers, d]. The last twentieth of each shard, so of its images, is held out."""
+
+    def __init__(self, shards: dict[Place, int], buffer_bytes: int = 2**30) -> None:
+        """`shards` gives each file's number of rows."""
+        self.shards = {shard: rows for shard, rows in shards.items() if rows}
+        self.rows = sum(_trained(rows) for rows in self.shards.values())
+        self.buffer_bytes = buffer_bytes
+
+    def batches(self, size: int, seed: int) -> Iterator[Tensor]:
+        """Batches [size, layers, d], epoch after epoch without end."""
+        random = torch.Generator().manual_seed(seed)
+        pending: list[Tensor] = []
+        for _ in count():
+            for buffer in self._buffers(random):
+                order = torch.randperm(len(buffer), generator=random)
+                while len(order):
+                    needed = size - sum(map(len, pending))
+                    pending.append(buffer.index_select(0, order[:needed]))
+                    if len(order) >= needed:
+                        yield pending[0] if len(pending) == 1 else torch.cat(pending)
+                        pending = []
+                    order = order[needed:]
+
+    def held_out(self) -> Tensor:
+        rows = math.fsum(self.shards.values()) / len(self.shards) / _HELD_OUT_EVERY
+        shards = islice(self.shards.items(), math.ceil(_MAX_HELD_OUT / rows))
+        return torch.cat([_read(shard)[_trained(rows) :].clone() for shard, rows in shards])
+
+    def _buffers(self, random: torch.Generator) -> Iterator[Tensor]:
+        shards: Sequence[Place] = list(self.shards)
+        parts: list[Tensor] = []
+        for index in torch.randperm(len(shards), generator=random).tolist():
+            parts.append(_read(shards[index])[: _trained(self.shards[shards[index]])])
+            if sum(part.nbytes for part in parts) >= self.buffer_bytes:
+                buffer, parts = torch.cat(parts), []
+                yield buffer
+        if parts:
+            buffer, parts = torch.cat(parts), []
+            yield buffer
+
+
+def _trained(rows: int) -> int:
+    return rows - rows // _HELD_OUT_EVERY
+
+
+def _read(shard: Place) -> Tensor:
+    return shard.read_tensors()["residuals"]

@@ -1,0 +1,214 @@
+"""Every setting, frozen, typed and documented once. Flags and YAML keys derive from these."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from unmirage.errors import UnmirageError
+
+
+class Settings:
+    __pydantic_config__ = {"extra": "forbid"}  # noqa: RUF012
+
+    def require_positive(self, *names: str) -> None:
+        for name in names:
+            value = getattr(self, name)
+            if value is not None and not value > 0:
+                raise UnmirageError(f"{name.replace('_', '-')} must be above 0, not {value}")
+
+
+@dataclass(frozen=True)
+class ModelSettings(Settings):
+    """The vision-language model, and how it is asked."""
+
+    model: str = "HuggingFaceTB/SmolVLM-256M-Instruct"
+    """A folder, or a hub model as NAME or NAME@REVISION."""
+    prompt: str = "Please describe this image in detail."
+    """What the model is asked about each image."""
+    system_prompt: str = ""
+    """Put before every prompt."""
+    max_new_tokens: int = 128
+    """The longest caption."""
+    device: Literal["auto", "cpu", "cuda", "mps"] = "auto"
+    """auto takes a GPU where there is one."""
+    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """auto takes half precision where the device has it natively."""
+    split_images: bool = False
+    """SmolVLM: encode up to 17 tiles of an image in place of one."""
+    max_pixels: int = 1280 * 28 * 28
+    """Qwen2-VL: scale larger images down to this many pixels."""
+    batch_size: int | None = None
+    """Images in flight. By default as many as pay off and fit in memory."""
+    cache_gib: float = 10.0
+    """The size limit of the vision feature cache on disk; 0 turns it off."""
+
+    def __post_init__(self) -> None:
+        self.require_positive("max_new_tokens", "max_pixels", "batch_size")
+
+    def outcome(self) -> dict[str, Any]:
+        """The settings that change what given weights compute."""
+        names = "prompt", "system_prompt", "max_new_tokens", "dtype", "split_images", "max_pixels"
+        return {name: getattr(self, name) for name in names}
+
+
+@dataclass(frozen=True)
+class SplitSettings(Settings):
+    """How many images each split takes. The seed chooses them, whatever their order on disk."""
+
+    train: int | None = None
+    """For the SAE, the probe and the reward model. By default all."""
+    tune: int = 200
+    """For the search."""
+    test: int = 500
+    """For the reported result."""
+
+    def __post_init__(self) -> None:
+        self.require_positive("train", "tune", "test")
+
+
+@dataclass(frozen=True)
+class RecordSettings(Settings):
+    """The residuals that the SAEs learn from."""
+
+    layers: tuple[int, ...] = ()
+    """Outputs of decoder blocks, from 0. By default SAVE's five, scaled to the model's depth."""
+    tokens_per_image: int = 512
+    """A longer sequence gives a random sample of this many."""
+    outlier_ratio: float = 10.0
+    """Tokens whose norm is over this many times the median are left out."""
+
+    def __post_init__(self) -> None:
+        self.require_positive("tokens_per_image", "outlier_ratio")
+
+    def layers_for(self, depth: int) -> tuple[int, ...]:
+        layers = self.layers or [layer * depth // 32 for layer in (8, 12, 16, 20, 24)]
+        require_layers("--record.layers", layers, depth)
+        return tuple(sorted(set(layers)))
+
+
+def require_layers(flag: str, layers: Iterable[int], depth: int) -> None:
+    for layer in layers:
+        if not 0 <= layer < depth:
+            raise UnmirageError(f"{flag} {layer} is out of range: the model has 0 to {depth - 1}")
+
+
+@dataclass(frozen=True)
+class SaeSettings(Settings):
+    """One TopK sparse autoencoder for each recorded layer."""
+
+    expansion: int = 8
+    """Latents for each dimension of the residual stream."""
+    k: int = 32
+    """Latents active on a token."""
+    epochs: int = 4
+    """Passes over the recorded tokens."""
+    batch_size: int = 1024
+    """Tokens in a step, over all workers."""
+    learning_rate: float | None = None
+    """By default it falls with the square root of the number of steps."""
+    auxk_weight: float = 1 / 32
+    """Of the loss that revives dead latents."""
+    dead_after: int = 100_000
+    """A latent that has not fired for this many tokens is dead."""
+
+    def __post_init__(self) -> None:
+        self.require_positive(
+            "expansion", "k", "epochs", "batch_size", "learning_rate", "dead_after"
+        )
+
+
+@dataclass(frozen=True)
+class ProbeSettings(Settings):
+    """The yes-or-no questions that rank the SAE's features."""
+
+    questions_per_image: int = 6
+    """Half about objects that are there, half about ones that often come with them."""
+    images: int = 2000
+    """The most training images that are asked about."""
+
+    def __post_init__(self) -> None:
+        self.require_positive("images")
+        if self.questions_per_image < 2:
+            raise UnmirageError("--probe.questions-per-image must be at least 2")
+
+
+@dataclass(frozen=True)
+class ElicitSettings(Settings):
+    """The captions that the model writes and then labels, phase by phase."""
+
+    inducing_prompt: str = (
+        "Describe this image in detail. Begin with what you can see, "
+        "then add other objects that would plausibly be in such a scene."
+    )
+    """The prompt that invites hallucination."""
+    noise: tuple[float, float] = (0.2, 0.6)
+    """The range of σ for noised images, on pixels from 0 to 1."""
+    every_setting: bool = False
+    """Caption each image in all four settings. By default it gets one clean and one noised."""
+
+
+@dataclass(frozen=True)
+class RewardSettings(Settings):
+    """The CLIP reward model: frozen towers, each with a trained linear adapter."""
+
+    backbone: str = "ViT-B-32-quickgelu/openai"
+    """An open_clip model as ARCHITECTURE/PRETRAINED, hf-hub:NAME or local-dir:FOLDER."""
+    alignment_weight: float = 1.0
+    """Of the discriminative alignment loss."""
+    margin_weight: float = 2.4
+    """Of the margin loss."""
+    consistency_weight: float = 0.1
+    """Of the hallucination consistency loss."""
+    margin: float = 0.3
+    """The cosine by which a grounded phase should beat a hallucinated one."""
+    epochs: int = 10
+    """Passes over the labelled images."""
+    batch_size: int = 32
+    """Images in a step, over all workers."""
+    learning_rate: float = 3e-4
+    """Of the adapters."""
+
+    def __post_init__(self) -> None:
+        self.require_positive("epochs", "batch_size", "learning_rate")
+
+
+@dataclass(frozen=True)
+class SearchSettings(Settings):
+    """The search for layer, α and τ."""
+
+    trials: int = 8
+    """Settings tried, besides the base model."""
+    alpha: tuple[float, float] = (0.03, 0.4)
+    """The range of steering strengths, as shares of the layer's median norm."""
+    rejected: tuple[float, float] = (0.05, 0.3)
+    """The range of τ, as the shares of held-out phases that it would reject."""
+    recall_drop: float = 2.0
+    """The points of recall that a winner may lose against the base model."""
+    min_length: float = 0.9
+    """The share of the base model's words that a winner must keep."""
+    repetition_rise: float = 1.0
+    """The points of repeated 4-grams that a winner may gain."""
+
+    def __post_init__(self) -> None:
+        self.require_positive("trials")
+        if not 0 < self.alpha[0] <= self.alpha[1]:
+            raise UnmirageError("--search.alpha takes a low and a high value, both above 0")
+        if not 0 <= self.rejected[0] <= self.rejected[1] <= 1:
+            raise UnmirageError("--search.rejected takes a low and a high share, from 0 to 1")
+
+
+@dataclass(frozen=True)
+class ClusterSettings(Settings):
+    """What each stage asks of Ray. By default, all that the cluster has."""
+
+    workers: int | None = None
+    """Model actors, Train workers and trials at once."""
+    cpus_per_worker: int | None = None
+    """Also each worker's number of threads."""
+    gpus_per_worker: int | None = None
+    """One where there are GPUs. Give more for a model that is too large for one."""
+    shard_size: int = 64
+    """Images in a shard: the most work that an interruption loses on each worker."""
+
+    def __post_init__(self) -> None:
+        self.require_positive("workers", "cpus_per_worker", "gpus_per_worker", "shard_size")

@@ -1,0 +1,54 @@
+"""The `unmirage` command. A subcommand's module is imported only once its flags are parsed."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from unmirage.errors import UnmirageError
+
+COMMANDS = {
+    "run": "every stage, from images to a tuned and tested decoder",
+    "sae-train": "record residuals, fit an SAE for each layer and rank its features",
+    "reward-train": "have the model label its own phases, and fit the reward model to them",
+    "tune": "search layer, α and τ against CHAIR on the tune split",
+    "eval": "score the tuned method, the base model and the controls on the test split",
+    "caption": "caption images, without Ray",
+    "score": "score saved answers against a benchmark, without a model",
+    "demo": "every stage on a small built-in sample",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    argv = sys.argv[1:] if argv is None else argv
+    parser = argparse.ArgumentParser(
+        prog="unmirage",
+        description="Stop vision-language models from describing what is not in the picture.",
+    )
+    subcommands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, summary in COMMANDS.items():
+        subcommands.add_parser(name, help=summary)
+    try:
+        _dispatch(parser.parse_args(argv[:1]).command, argv[1:])
+    except UnmirageError as error:
+        sys.exit(f"unmirage: {error}")
+    except KeyboardInterrupt:
+        print("unmirage: interrupted", file=sys.stderr)
+        sys.exit(130)
+
+
+def script(command: str) -> None:
+    """Makes a workflow script the same thing as its subcommand."""
+    main([command, *sys.argv[1:]])
+
+
+def _dispatch(command: str, argv: Sequence[str]) -> None:
+    module = f"unmirage.workflows.{command.replace('-', '_')}"
+    if command == "score":
+        import_module(module).main(argv)
+        return
+    from unmirage.workflows.config import CaptionConfig, Config, DemoConfig, parse
+
+    kind = {"caption": CaptionConfig, "demo": DemoConfig}.get(command, Config)
+    config = parse(kind, argv, f"unmirage {command}", COMMANDS[command])
+    import_module(module).main(config)

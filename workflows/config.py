@@ -1,0 +1,121 @@
+"""The one config of every stage, read from flags and YAML. Importing this loads no model."""
+
+import argparse
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import tyro
+import yaml
+from pydantic import TypeAdapter, ValidationError
+
+from unmirage.errors import UnmirageError
+from unmirage.records import read_text
+from unmirage.run import Run
+from unmirage.settings import (
+    ClusterSettings,
+    ElicitSettings,
+    ModelSettings,
+    ProbeSettings,
+    RecordSettings,
+    RewardSettings,
+    SaeSettings,
+    SearchSettings,
+    SplitSettings,
+)
+from unmirage.storage import Place
+
+
+@dataclass(frozen=True)
+class Command(ModelSettings):
+    config: Path | None = None
+    """A YAML file with these same settings. Flags override it."""
+
+    @property
+    def vlm(self) -> ModelSettings:
+        return ModelSettings(**{f.name: getattr(self, f.name) for f in fields(ModelSettings)})
+
+
+@dataclass(frozen=True)
+class Config(Command):
+    data: Path | None = None
+    """A COCO root, or a folder of images for the stages that need no labels. Required."""
+    out: str | None = None
+    """The run's folder or URI. An earlier run there is continued, with its model. Required."""
+    sharegpt4v: Path | None = None
+    """ShareGPT4V records to add to the recording."""
+    sharegpt4v_images: Path | None = None
+    """The folder that their image paths start from. By default the one that holds the records."""
+    vocabulary: Path | None = None
+    """CHAIR's word table. By default synonyms.txt in the COCO root, or else the built-in one."""
+    seed: int = 0
+    """Of the splits, the training and the search."""
+    images: SplitSettings = field(default_factory=SplitSettings)
+    record: RecordSettings = field(default_factory=RecordSettings)
+    sae: SaeSettings = field(default_factory=SaeSettings)
+    probe: ProbeSettings = field(default_factory=ProbeSettings)
+    elicit: ElicitSettings = field(default_factory=ElicitSettings)
+    reward: RewardSettings = field(default_factory=RewardSettings)
+    search: SearchSettings = field(default_factory=SearchSettings)
+    cluster: ClusterSettings = field(default_factory=ClusterSettings)
+
+
+@dataclass(frozen=True)
+class DemoConfig(Config):
+    """Every stage, at the size of the built-in sample."""
+
+    out: str | None = "runs/demo"
+    """The run's folder."""
+    max_new_tokens: int = 64
+    """The longest caption."""
+    record: RecordSettings = field(default_factory=lambda: RecordSettings(layers=(8, 22)))
+    sae: SaeSettings = field(default_factory=lambda: SaeSettings(2, epochs=20, batch_size=256))
+    search: SearchSettings = field(default_factory=lambda: SearchSettings(trials=3))
+
+
+@dataclass(frozen=True)
+class CaptionConfig(Command):
+    images: Annotated[tuple[Path, ...], tyro.conf.Positional] = ()
+    """Image files, and folders of them."""
+    run: str | None = None
+    """A finished run, whose model, prompt and tuned method are used."""
+    method: str | None = None
+    """base is the unmodified model. With --run also tuned (the default), save, psrd, save+psrd."""
+    out: Path | None = None
+    """A JSON Lines file. By default the rows are printed."""
+
+
+C = TypeVar("C", bound=Command)
+
+
+def parse(kind: type[C], argv: Sequence[str], name: str, description: str) -> C:
+    """Flags override the YAML file, which overrides what the run recorded of its model."""
+    run_flag = "run" if kind is CaptionConfig else "out"
+    early = argparse.ArgumentParser(prog=name, add_help=False, allow_abbrev=False)
+    early.add_argument("--config", type=Path)
+    early.add_argument(f"--{run_flag}", dest="run")
+    known, _ = early.parse_known_args(argv)
+
+    values = _read_yaml(known.config) if known.config else {}
+    if (location := known.run or values.get(run_flag)) and (
+        run := Run(Place.at(location))
+    ).exists():
+        values = asdict(run.settings) | values
+    try:
+        default = TypeAdapter(kind).validate_python(values)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        raise UnmirageError(f"{known.config}: {key}: {first['msg'].lower()}") from error
+    return tyro.cli(kind, args=argv, default=default, prog=name, description=description)
+
+
+def _read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        values = yaml.safe_load(read_text(path)) or {}
+    except yaml.YAMLError as error:
+        raise UnmirageError(f"{path} is not YAML: {' '.join(str(error).split())}") from error
+    if not isinstance(values, dict):
+        raise UnmirageError(f"{path} should map the names of settings to their values")
+    return values

@@ -1,0 +1,24 @@
+"""Every stage on the built-in sample, and its captions before and after."""
+
+from dataclasses import replace
+
+from rich.table import Table
+
+from unmirage.datasets.builtin import write_sample
+from unmirage.storage import cache_folder
+from unmirage.workflows import run
+from unmirage.workflows.config import DemoConfig
+from unmirage.workflows.summary import console
+
+
+def main(config: DemoConfig) -> None:
+    write_sample(sample := cache_folder() / "sample")
+    finished = run.main(replace(config, data=config.data or sample))
+
+    results = (finished.folder / "results.json").read_json()["methods"]
+    before, after = (finished.finished(results[name]["stage"]).rows() for name in ("base", "tuned"))
+    table = Table("image", "before", "after", show_lines=True)
+    for base, tuned in zip(before, after, strict=True):
+        table.add_row(base["id"], base["text"], tuned["text"])
+    console().print(table)
+    print(f"The images are in {sample / 'test'}. They are too few to be evidence of anything.")
