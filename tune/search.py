@@ -76,7 +76,7 @@ def _run_trials(study: Study, seed: int, crew: Crew, meter: Meter) -> list[Any]:
         space,
         metric="objective",
         mode="min",
-        sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=5),
+        sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=4),
         points_to_evaluate=space.starting_points(),
     )
     stopper = ASHAScheduler(

@@ -144,7 +144,12 @@ class ElicitSettings(Settings):
     noise: tuple[float, float] = (0.2, 0.6)
     """The range of σ for noised images, on pixels from 0 to 1."""
     every_setting: bool = False
-    """Caption each image in all four settings. By default it gets one clean and one noised."""
+    """Caption each image in all four settings, not in the natural one and one of the others."""
+    max_new_tokens: int = 96
+    """The longest of these captions."""
+
+    def __post_init__(self) -> None:
+        self.require_positive("max_new_tokens")
 
 
 @dataclass(frozen=True)
@@ -176,7 +181,7 @@ class RewardSettings(Settings):
 class SearchSettings(Settings):
     """The search for layer, α and τ."""
 
-    trials: int = 8
+    trials: int = 6
     """Settings tried, besides the base model."""
     alpha: tuple[float, float] = (0.03, 0.4)
     """The range of steering strengths, as shares of the layer's median norm."""

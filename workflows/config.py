@@ -71,6 +71,7 @@ class DemoConfig(Config):
     """The longest caption."""
     record: RecordSettings = field(default_factory=lambda: RecordSettings(layers=(8, 22)))
     sae: SaeSettings = field(default_factory=lambda: SaeSettings(2, epochs=20, batch_size=256))
+    elicit: ElicitSettings = field(default_factory=lambda: ElicitSettings(max_new_tokens=48))
     search: SearchSettings = field(default_factory=lambda: SearchSettings(trials=3))
 
 

@@ -27,19 +27,19 @@ class LabelledPhase:
 
 
 async def elicit(scene: Scene, settings: ElicitSettings) -> list[LabelledPhase]:
-    model = scene.engine.settings
     low, high = settings.noise
     sigma = round(low + (high - low) * int(scene.digest[:4], 16) / 0xFFFF, 3)
     conditions = [(0.0, False), (0.0, True), (sigma, True), (sigma, False)]
     if not settings.every_setting:
-        conditions = conditions[int(scene.digest[4], 16) % 2 :: 2]
+        conditions = [conditions[0], conditions[1 + int(scene.digest[4:8], 16) % 3]]
 
     found = []
     for noise, induced in conditions:
-        branch = Branch(settings.inducing_prompt if induced else model.prompt, View(sigma=noise))
-        tokens = await Greedy()(Request(scene, branch, (), model.max_new_tokens))
+        prompt = settings.inducing_prompt if induced else scene.engine.settings.prompt
+        branch = Branch(prompt, View(sigma=noise))
+        tokens = await Greedy()(Request(scene, branch, (), settings.max_new_tokens))
         phases = split_phases(scene.engine.family.text(tokens))
-        if len(tokens) == model.max_new_tokens and len(phases) > 1:
+        if len(tokens) == settings.max_new_tokens and len(phases) > 1:
             phases.pop()  # it was cut off
         found += [
             (phase.strip(), position, noise, induced)
