@@ -38,11 +38,11 @@ class Crew:
 def connect(settings: ClusterSettings, device: str) -> Iterator[Crew]:
     with ExitStack() as stack:
         if not ray.is_initialized():
-            os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
-            if os.environ.get("RAY_ADDRESS"):
-                _join()
-            else:
-                _start(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+            with _quiet_backend():
+                if os.environ.get("RAY_ADDRESS"):
+                    _join()
+                else:
+                    _start(Path(stack.enter_context(tempfile.TemporaryDirectory())))
             stack.callback(ray.shutdown)
         _silence()
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
@@ -110,6 +110,20 @@ def _start(home: Path) -> None:
             # Workers get the user's home back, for the model cache and any credentials.
             runtime_env={"env_vars": {"HOME": real_home}},
         )
+
+
+@contextmanager
+def _quiet_backend() -> Iterator[None]:
+    """Ray's C++ logger warns of Ray Data's own actors, and announces being told not to."""
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
+    stdout = os.dup(1)
+    with Path(os.devnull).open("w") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+    try:
+        yield
+    finally:
+        os.dup2(stdout, 1)
+        os.close(stdout)
 
 
 def _silence() -> None:

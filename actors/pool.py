@@ -12,6 +12,7 @@ from unmirage.actors.cluster import Crew
 from unmirage.actors.meter import Meter
 from unmirage.datasets.shards import as_dataset, read_shard
 from unmirage.errors import UnmirageError
+from unmirage.images import image_key
 from unmirage.samples import Sample
 from unmirage.storage import Place
 
@@ -80,7 +81,7 @@ class _Actor:
             written = self.task.write(Shard(index, samples, file, partial(self.meter.report, name)))
         except UnmirageError as error:  # as a row, so that Ray does not bury it in a traceback
             return {"error": [str(error)]}
-        ids = [sample.id for sample in samples]
+        ids = [image_key(sample.path) for sample in samples]
         receipt = Receipt(name, file.size(), written.rows, ids, written.skipped, written.notes)
         _receipt_file(self.folder, index).write_json(asdict(receipt))
         return {"error": [""]}

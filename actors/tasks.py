@@ -1,14 +1,11 @@
-"""What the actors do with a shard. The work itself is the core's."""
+"""What the model actors do with a shard. The work itself is the core's."""
 
 import time
-from collections import Counter
-from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import cached_property, partial
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import torch
-from PIL.Image import Image
 from torch import Tensor
 
 from unmirage.actors.pool import Shard, Task, Written
@@ -16,18 +13,16 @@ from unmirage.engine.engine import Engine
 from unmirage.engine.method import Answer, Method
 from unmirage.engine.scene import Scene
 from unmirage.errors import ImageError
-from unmirage.hardware import pick_device
-from unmirage.images import load_image
 from unmirage.methods import Recipe, build, learnt_from
 from unmirage.methods.kit import Kit
+from unmirage.methods.vti import differences
 from unmirage.questions import Verdicts, ask
-from unmirage.reward.clip import Backbone
 from unmirage.reward.elicit import JUDGE_PROMPT, LabelledPhase, elicit
-from unmirage.run import Run, Stage
+from unmirage.run import Run
 from unmirage.sae.record import record
 from unmirage.samples import Sample
 from unmirage.settings import ElicitSettings, ModelSettings, RecordSettings
-from unmirage.storage import Place
+from unmirage.storage import Place, join
 
 T = TypeVar("T")
 
@@ -171,43 +166,22 @@ class Respond(EngineTask[list[Answer]]):
 
 
 @dataclass
-class Embed(Task):
-    """Puts a shard's images and labelled phases through the frozen CLIP towers, once."""
+class VtiEvidence(EngineTask[dict[str, Tensor]]):
+    """A sample's captions are a true one and a false one."""
 
-    labels: Stage
-    backbone: str
-    device: str
+    masks: int
     suffix = "safetensors"
 
     def causes(self) -> object:
-        return self.labels.key, self.backbone
+        return self.model.outcome(), self.masks
 
-    @cached_property
-    def towers(self) -> Backbone:
-        return Backbone(self.backbone, pick_device(self.device))
+    async def work(self, scene: Scene, sample: Sample) -> dict[str, Tensor]:
+        return await differences(scene, sample.captions, self.masks)
 
-    def write(self, shard: Shard) -> Written:
-        rows = (self.labels.folder / f"{shard.index:05}.{Elicit.suffix}").read_rows()
-        counts = Counter(row["id"] for row in rows)
-        images = (load_image(sample.path) for sample in shard.samples if sample.id in counts)
-        shard.file.write_tensors(self._embed(images, counts, rows) if rows else {})
-        shard.report(len(shard.samples))
-        return Written(len(rows), {}, {})
-
-    def _embed(
-        self, images: Iterable[Image], counts: Counter[str], rows: list[dict[str, Any]]
-    ) -> dict[str, Tensor]:
-        return {
-            "images": self.towers.images(images),
-            "counts": torch.tensor(list(counts.values())),
-            "texts": self.towers.texts([row["text"] for row in rows]),
-            "p_yes": torch.tensor([row["p_yes"] for row in rows]),
-            "p_no": torch.tensor([row["p_no"] for row in rows]),
-            "natural": torch.tensor([not row["sigma"] and not row["induced"] for row in rows]),
-        }
+    def save(self, results: list[tuple[Sample, dict[str, Tensor]]], file: Place) -> int:
+        return _save_joined([part for _, part in results], file)
 
 
 def _save_joined(parts: list[dict[str, Tensor]], file: Place) -> int:
-    names = parts[0] if parts else ()
-    file.write_tensors({name: torch.cat([part[name] for part in parts]) for name in names})
-    return sum(len(part["residuals"]) for part in parts)
+    file.write_tensors(tensors := join(parts))
+    return max(map(len, tensors.values()), default=0)

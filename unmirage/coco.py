@@ -4,14 +4,17 @@ pycocotools would keep every mask and an index of them, gigabytes that no metric
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
+
+import msgspec
 
 from unmirage.errors import UnmirageError
-from unmirage.records import by_id, normal_id, read_object, some_of
+from unmirage.records import by_id, normal_id, read_text, some_of
 from unmirage.samples import Sample
+
+T = TypeVar("T")
 
 
 def is_coco(root: Path) -> bool:
@@ -59,26 +62,27 @@ class Coco:
         return self._loaded[split]
 
     def _read(self, split: str) -> _Split:
-        captions = _read_captions(self.root / "annotations" / f"captions_{split}.json")
+        captions = defaultdict(list)
+        if (path := self.root / "annotations" / f"captions_{split}.json").exists():
+            for row in _decode(path, _Captions).annotations:
+                captions[normal_id(row.image_id)].append(row.caption.strip())
+
         path = self.root / "annotations" / f"instances_{split}.json"
-        file = read_object(path, skip=["segmentation"])
-        with _coco_format(path):
-            names = {normal_id(c["id"]): c["name"].strip() for c in file.get(list, "categories")}
-            images = by_id(((normal_id(i["id"]), i) for i in file.get(list, "images")), path)
-            objects: dict[str, dict[str, None]] = {key: {} for key in images}
-            labels = ((a["image_id"], a["category_id"]) for a in file.get(list, "annotations"))
-            for image, category in dict.fromkeys(labels):
-                objects[normal_id(image)][names[normal_id(category)]] = None
-            folder = str(self.root / split)
-            samples = [
-                Sample(
-                    id=key,
-                    path=f"{folder}/{images[key]['file_name']}",
-                    captions=tuple(captions.get(key, ())),
-                    objects=tuple(objects[key]),
-                )
-                for key in sorted(images, key=lambda key: (len(key), key))  # numeric order
-            ]
+        file = _decode(path, _Instances)
+        names = {normal_id(category.id): category.name.strip() for category in file.categories}
+        files = by_id(((normal_id(image.id), image.file_name) for image in file.images), path)
+        objects: dict[str, dict[str, None]] = {key: {} for key in files}
+        try:
+            for label in dict.fromkeys(file.annotations):
+                objects[normal_id(label.image_id)][names[normal_id(label.category_id)]] = None
+        except KeyError as error:
+            problem = f"it lacks the image or category {error}"
+            raise UnmirageError(f"{path} is not in COCO's format: {problem}") from error
+        folder = str(self.root / split)
+        samples = [
+            Sample(key, f"{folder}/{files[key]}", tuple(captions[key]), tuple(objects[key]))
+            for key in sorted(files, key=lambda key: (len(key), key))  # numeric order
+        ]
         return _Split(samples, list(names.values()))
 
 
@@ -87,22 +91,42 @@ def _split_names(root: Path) -> tuple[str, ...]:
     return tuple(sorted(file.stem.removeprefix("instances_") for file in files))
 
 
-def _read_captions(path: Path) -> dict[str, list[str]]:
-    captions = defaultdict(list)
-    if path.exists():
-        with _coco_format(path):
-            for row in read_object(path).get(list, "annotations"):
-                captions[normal_id(row["image_id"])].append(row["caption"].strip())
-    return captions
-
-
-@contextmanager
-def _coco_format(path: Path) -> Iterator[None]:
-    """Blames the file for a failed look-up, which is cheaper than checking a million rows."""
+def _decode(path: Path, kind: type[T]) -> T:
     try:
-        yield
-    except KeyError as error:
-        problem = f"it lacks the field, image or category {error}"
-        raise UnmirageError(f"{path} is not in COCO's format: {problem}") from error
-    except (TypeError, AttributeError) as error:
+        return msgspec.json.decode(read_text(path), type=kind)
+    except msgspec.DecodeError as error:
         raise UnmirageError(f"{path} is not in COCO's format: {error}") from error
+
+
+# Only the fields named here are built, which skips the masks: most of a file.
+_Id = int | float | str
+
+
+class _Image(msgspec.Struct, gc=False):
+    id: _Id
+    file_name: str
+
+
+class _Category(msgspec.Struct):
+    id: _Id
+    name: str
+
+
+class _Label(msgspec.Struct, frozen=True, gc=False):
+    image_id: _Id
+    category_id: _Id
+
+
+class _Caption(msgspec.Struct, gc=False):
+    image_id: _Id
+    caption: str
+
+
+class _Instances(msgspec.Struct):
+    images: list[_Image]
+    categories: list[_Category]
+    annotations: list[_Label]
+
+
+class _Captions(msgspec.Struct):
+    annotations: list[_Caption]

@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from unmirage.errors import ImageError, UnmirageError
-from unmirage.samples import Sample
+from unmirage.records import normal_id
+from unmirage.samples import IMAGE_SUFFIXES, Sample
 
-SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"})
 MAX_PIXELS = 160_000_000
 
 ImageLike = Image.Image | str | Path
@@ -41,6 +41,12 @@ def pixel_digest(image: Image.Image) -> str:
     return hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()
 
 
+def image_key(path: str) -> str:
+    """The same for a COCO photograph wherever it lies and however it is named; else its path."""
+    key = normal_id(Path(path).name)
+    return key if key.isdecimal() else path
+
+
 def find_images(source: Path) -> list[Sample]:
     """The image at `source`, or those below it, by relative path. Hidden files are left out."""
     if source.is_file():
@@ -48,7 +54,9 @@ def find_images(source: Path) -> list[Sample]:
     if not source.is_dir():
         raise UnmirageError(f"{source} does not exist")
     names = sorted(
-        path.relative_to(source) for path in source.rglob("*") if path.suffix.lower() in SUFFIXES
+        path.relative_to(source)
+        for path in source.rglob("*")
+        if path.suffix.lower() in IMAGE_SUFFIXES
     )
     samples = [
         Sample(name.as_posix(), str((source / name).absolute()))
@@ -56,5 +64,5 @@ def find_images(source: Path) -> list[Sample]:
         if not any(part.startswith(".") for part in name.parts) and (source / name).is_file()
     ]
     if not samples:
-        raise UnmirageError(f"{source} holds no images ({', '.join(sorted(SUFFIXES))})")
+        raise UnmirageError(f"{source} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))})")
     return samples

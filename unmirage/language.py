@@ -21,7 +21,7 @@ class Word(NamedTuple):
     @property
     def is_concrete_noun(self) -> bool:
         word = self.text.lower()
-        named = self.tag.startswith("NN") and word[0].isalpha()
+        named = self.tag.startswith("NN") and len(word) > 1 and word[0].isalpha()
         return named and _ABSTRACT.isdisjoint({word, word.removesuffix("s")})
 
 

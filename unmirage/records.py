@@ -87,12 +87,9 @@ def read_text(path: Path) -> str:
         raise UnmirageError(f"{path} is not UTF-8 text: save it as UTF-8") from error
 
 
-def read_object(path: Path, skip: Collection[str] = ()) -> Record:
-    """A file that is one JSON object. Lists of numbers under a name in `skip` come back empty."""
-    text = read_text(path)
-    for name in skip:  # cut from the text, which is many times faster than parsing them
-        text = re.sub(rf'"{name}":\s*\[[^"{{}}]*\]', f'"{name}":[]', text)
-    match list(_values(path, text, json.JSONDecoder())):
+def read_object(path: Path) -> Record:
+    """A file that is one JSON object."""
+    match list(_values(path)):
         case [dict(fields)]:
             return Record(fields, str(path))
     raise UnmirageError(f"{path} should hold one JSON object")
@@ -103,8 +100,7 @@ def read_records(path: Path) -> list[Record]:
 
     A map's key becomes the field "id", and a value that is no object the field "value".
     """
-    decoder = json.JSONDecoder(object_pairs_hook=lambda pairs: by_id(pairs, path))
-    match list(_values(path, read_text(path), decoder)):
+    match list(_values(path)):
         case [list(rows)]:
             pass
         case [dict(entries)] if entries.keys().isdisjoint(ID_FIELDS):
@@ -134,9 +130,10 @@ def some_of(names: Collection[str], most: int = 8) -> str:
     return shown if len(names) <= most else f"{shown} and {len(names) - most} more"
 
 
-def _values(path: Path, text: str, decoder: json.JSONDecoder) -> Iterator[Any]:
+def _values(path: Path) -> Iterator[Any]:
     """Each top-level value. JSON is the case of one, so neither format needs detecting."""
-    end = 0
+    decoder = json.JSONDecoder(object_pairs_hook=lambda pairs: by_id(pairs, path))
+    text, end = read_text(path), 0
     while start := _NOT_BLANK.search(text, end):
         try:
             value, end = decoder.raw_decode(text, start.start())

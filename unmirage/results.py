@@ -1,38 +1,36 @@
-"""The CHAIR table of a run: every method beside the base model, on the same images."""
+"""Every method beside the base model, on the same questions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict
 from statistics import fmean
 from typing import Any
 
-from unmirage.metrics.chair import compare, cut_to_length, tally, truth_of, wilcoxon
+from unmirage.metrics.chair import compare, cut_to_length, tally, wilcoxon
 from unmirage.metrics.vocabulary import Vocabulary
-from unmirage.run import FORMAT, Stage
-from unmirage.samples import Sample
+from unmirage.run import Stage
+
+Table = dict[str, dict[str, Any]]
+"""Each method's figures, by its name."""
 
 
-def chair_results(
-    stages: Mapping[str, Stage],
-    recipes: Mapping[str, Any],
-    samples: Sequence[Sample],
+def chair_table(
+    captions: Mapping[str, Mapping[str, str]],
+    truth: Mapping[str, frozenset[str]],
     vocabulary: Vocabulary,
-) -> dict[str, Any]:
-    """`stages` hold each method's captions, "base" among them."""
-    captions = {name: {r["id"]: r["text"] for r in stage.rows()} for name, stage in stages.items()}
-    if "tuned" in captions:
-        captions["length-matched"] = cut_to_length(captions["base"], captions["tuned"])
-    truth = {sample.id: truth_of(sample, vocabulary) for sample in samples}
-    tallies = {name: tally(texts, truth, vocabulary) for name, texts in captions.items()}
-
-    methods = {}
-    for name, counts in tallies.items():
-        methods[name] = asdict(counts.scores()) | costs(stages.get(name, stages["base"]))
-        methods[name]["recipe"] = recipes.get(name, {})
+) -> Table:
+    """`captions` go by method, "base" among them, and then by image."""
+    base = tally(captions["base"], truth, vocabulary)
+    table = {"base": asdict(base.scores())}
+    for name, texts in captions.items():
         if name != "base":
-            intervals = compare(counts, tallies["base"])
-            methods[name]["change"] = {score: asdict(span) for score, span in intervals.items()}
-            methods[name]["wilcoxon"] = wilcoxon(counts, tallies["base"])
-    return {"format": FORMAT, "methods": methods, "images": list(captions["base"])}
+            counts = tally(texts, truth, vocabulary)
+            control = tally(cut_to_length(captions["base"], texts), truth, vocabulary)
+            table[name] = asdict(counts.scores()) | {
+                "change": {score: asdict(span) for score, span in compare(counts, base).items()},
+                "wilcoxon": wilcoxon(counts, base),
+                "length_matched": asdict(control.scores()),
+            }
+    return table
 
 
 def costs(stage: Stage) -> dict[str, Any]:

@@ -12,7 +12,12 @@ from unmirage.storage import Place
 
 FORMAT = 1
 
-_COMMANDS = {"features": "sae-train", "reward": "reward-train", "search": "tune"}
+_COMMANDS = {
+    "features": "sae-train",
+    "reward": "reward-train",
+    "search": "tune",
+    "vti": "eval --methods vti --data COCO",
+}
 
 
 def digest(value: Any) -> str:
@@ -79,10 +84,10 @@ class Run:
     def settings(self) -> ModelSettings:
         return ModelSettings(**self._index()["model"])
 
-    def begin(self, settings: ModelSettings, fingerprint: str) -> None:
+    def begin(self, settings: ModelSettings, fingerprint: str, model: str) -> None:
         stages = {}
         if self.exists():
-            self.require_weights(fingerprint, settings.model)
+            self.require_weights(fingerprint, model)
             stages = self._index()["stages"]
         model = {field.name: getattr(settings, field.name) for field in fields(ModelSettings)}
         index = {"format": FORMAT, "model": model, "weights": fingerprint, "stages": stages}
@@ -126,6 +131,6 @@ def _read_versioned(place: Place) -> dict[str, Any]:
     content = place.read_json()
     if content.get("format") != FORMAT:
         raise UnmirageError(
-            f"{place} has format {content.get('format')}, and this unmirage reads {FORMAT}: upgrade it"
+            f"{place} has format {content.get('format')}, not {FORMAT}: upgrade unmirage"
         )
     return content

@@ -2,6 +2,10 @@
 
 from dataclasses import dataclass
 
+IMAGE_SUFFIXES = frozenset(
+    {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"}
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Sample:
@@ -14,7 +18,7 @@ class Sample:
     objects: tuple[str, ...] | None = None
     """The distinct categories annotated in the image, or None where it has no labels."""
     prompts: tuple[str, ...] = ()
-    """What to ask about the image in place of the default prompt. Captions answer them in order."""
+    """What to ask in place of the default prompt. Any captions answer them in order."""
 
 
 @dataclass(frozen=True, slots=True)

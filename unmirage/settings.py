@@ -16,6 +16,10 @@ class Settings:
             if value is not None and not value > 0:
                 raise UnmirageError(f"{name.replace('_', '-')} must be above 0, not {value}")
 
+    def require_between(self, low: float, high: float, name: str) -> None:
+        if not low <= (value := getattr(self, name)) <= high:
+            raise UnmirageError(f"{name} must be from {low} to {high}, not {value}")
+
 
 @dataclass(frozen=True)
 class ModelSettings(Settings):
@@ -200,6 +204,19 @@ class SearchSettings(Settings):
             raise UnmirageError("--search.alpha takes a low and a high value, both above 0")
         if not 0 <= self.rejected[0] <= self.rejected[1] <= 1:
             raise UnmirageError("--search.rejected takes a low and a high share, from 0 to 1")
+
+
+@dataclass(frozen=True)
+class VtiSettings(Settings):
+    """The evidence for the VTI baseline's directions."""
+
+    images: int = 70
+    """Training images, each with a true and a false caption."""
+    masks: int = 50
+    """Masked copies of each image that go through the vision tower."""
+
+    def __post_init__(self) -> None:
+        self.require_positive("images", "masks")
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,15 @@
 """Files on any file system that pyarrow knows, each written whole or not at all."""
 
+import contextlib
 import json
 import os
 import uuid
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from unmirage.errors import UnmirageError
 
 if TYPE_CHECKING:
     from pyarrow.fs import FileSystem
@@ -69,10 +73,15 @@ class Place:
         system, path = self.locate()
         folder = path.rpartition("/")[0]
         draft = f"{folder}/.{uuid.uuid4().hex}"
-        system.create_dir(folder)
-        with system.open_output_stream(draft) as file:
-            file.write(data)
-        system.move(draft, path)
+        try:
+            system.create_dir(folder)
+            with system.open_output_stream(draft) as file:
+                file.write(data)
+            system.move(draft, path)
+        except OSError as error:
+            with contextlib.suppress(OSError):
+                system.delete_file(draft)
+            raise UnmirageError(f"cannot write {self}: {error}") from error
 
     def delete(self) -> None:
         if self.exists():
@@ -106,3 +115,15 @@ class Place:
         buffer = BufferOutputStream()
         parquet.write_table(Table.from_pylist(rows), buffer)
         self.write(buffer.getvalue().to_pybytes())
+
+
+def join(parts: Iterable[dict[str, "Tensor"]]) -> dict[str, "Tensor"]:
+    """Each name's tensors, end to end. A shard whose images were all skipped is an empty part."""
+    import torch
+
+    parts = [part for part in parts if part]
+    return {name: torch.cat([part[name] for part in parts]) for name in (parts[0] if parts else ())}
+
+
+def read_joined(shards: Iterable[Place]) -> dict[str, "Tensor"]:
+    return join(shard.read_tensors() for shard in shards)

@@ -11,6 +11,7 @@ from typing import Any
 
 from huggingface_hub import errors, snapshot_download
 from huggingface_hub.utils import tqdm
+from safetensors import SafetensorError, safe_open
 
 from unmirage.errors import UnmirageError
 
@@ -86,7 +87,7 @@ class Checkpoint:
         except (errors.HFValidationError, OSError) as error:
             raise UnmirageError(
                 f"--model {self.name} is neither a folder nor a model that the Hugging Face hub "
-                f"serves ({type(error).__name__}): check the name, and `hf auth login` if it is private"
+                f"serves ({type(error).__name__}): check the name, or `hf auth login`"
             ) from error
 
 
@@ -105,6 +106,10 @@ class _Tensor:
 
 
 def _read_tensors(path: Path) -> Iterator[_Tensor]:
+    try:
+        safe_open(path, "numpy")
+    except SafetensorError as error:
+        raise UnmirageError(f"{path} is damaged ({error}): download it again") from error
     with path.open("rb") as file:
         header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
         header.pop("__metadata__", None)

@@ -8,14 +8,13 @@ from typing import TypeVar
 
 from unmirage.engine.engine import Engine
 from unmirage.errors import ImageError, UnmirageError
-from unmirage.images import find_images
-from unmirage.methods import build, recipe_named
+from unmirage.images import find_images, image_key
+from unmirage.methods import build
 from unmirage.methods.kit import Kit
+from unmirage.methods.names import recipe_named
 from unmirage.progress import progress_bar
-from unmirage.records import normal_id
 from unmirage.run import Run
 from unmirage.workflows.config import CaptionConfig
-
 
 T = TypeVar("T")
 
@@ -58,7 +57,7 @@ def main(config: CaptionConfig) -> None:
 
 def image_id(name: str) -> int | str:
     """The number in a COCO file name, and otherwise the path within the folder given."""
-    key = normal_id(name)
+    key = image_key(name)
     return int(key) if key.isdecimal() else name
 
 

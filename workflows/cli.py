@@ -12,7 +12,7 @@ COMMANDS = {
     "sae-train": "record residuals, fit an SAE for each layer and rank its features",
     "reward-train": "have the model label its own phases, and fit the reward model to them",
     "tune": "search layer, α and τ against CHAIR on the tune split",
-    "eval": "score the tuned method, the base model and the controls on the test split",
+    "eval": "score methods beside the base model, on the test split or on a benchmark",
     "caption": "caption images, without Ray",
     "score": "score saved answers against a benchmark, without a model",
     "demo": "every stage on a small built-in sample",
@@ -47,8 +47,8 @@ def _dispatch(command: str, argv: Sequence[str]) -> None:
     if command == "score":
         import_module(module).main(argv)
         return
-    from unmirage.workflows.config import CaptionConfig, Config, DemoConfig, parse
+    from unmirage.workflows.config import CaptionConfig, Config, DemoConfig, EvalConfig, parse
 
-    kind = {"caption": CaptionConfig, "demo": DemoConfig}.get(command, Config)
+    kind = {"caption": CaptionConfig, "demo": DemoConfig, "eval": EvalConfig}.get(command, Config)
     config = parse(kind, argv, f"unmirage {command}", COMMANDS[command])
     import_module(module).main(config)

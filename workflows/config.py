@@ -4,13 +4,14 @@ import argparse
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeVar, get_args
 
 import tyro
 import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from unmirage.errors import UnmirageError
+from unmirage.metrics.options import BenchmarkName, Options
 from unmirage.records import read_text
 from unmirage.run import Run
 from unmirage.settings import (
@@ -23,6 +24,7 @@ from unmirage.settings import (
     SaeSettings,
     SearchSettings,
     SplitSettings,
+    VtiSettings,
 )
 from unmirage.storage import Place
 
@@ -49,6 +51,8 @@ class Config(Command):
     """The folder that their image paths start from. By default the one that holds the records."""
     vocabulary: Path | None = None
     """CHAIR's word table. By default synonyms.txt in the COCO root, or else the built-in one."""
+    methods: tuple[str, ...] = ()
+    """To evaluate beside the base model and the tuned method, such as vcd or deco:alpha=0.3."""
     seed: int = 0
     """Of the splits, the training and the search."""
     images: SplitSettings = field(default_factory=SplitSettings)
@@ -58,7 +62,16 @@ class Config(Command):
     elicit: ElicitSettings = field(default_factory=ElicitSettings)
     reward: RewardSettings = field(default_factory=RewardSettings)
     search: SearchSettings = field(default_factory=SearchSettings)
+    vti: VtiSettings = field(default_factory=VtiSettings)
     cluster: ClusterSettings = field(default_factory=ClusterSettings)
+
+
+@dataclass(frozen=True)
+class EvalConfig(Options, Config):
+    benchmark: BenchmarkName | None = None
+    """In place of CHAIR on the test split. --data is then the folder of its images."""
+    truth: Path | None = None
+    """The benchmark's labels, as for `unmirage score`."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +95,7 @@ class CaptionConfig(Command):
     run: str | None = None
     """A finished run, whose model, prompt and tuned method are used."""
     method: str | None = None
-    """base is the unmodified model. With --run also tuned (the default), save, psrd, save+psrd."""
+    """base is the unmodified model, and tuned the default with --run. See docs/methods.md."""
     out: Path | None = None
     """A JSON Lines file. By default the rows are printed."""
 
@@ -91,17 +104,21 @@ C = TypeVar("C", bound=Command)
 
 
 def parse(kind: type[C], argv: Sequence[str], name: str, description: str) -> C:
-    """Flags override the YAML file, which overrides what the run recorded of its model."""
+    """Flags override the YAML file, which overrides the defaults of the benchmark and the run."""
     run_flag = "run" if kind is CaptionConfig else "out"
     early = argparse.ArgumentParser(prog=name, add_help=False, allow_abbrev=False)
     early.add_argument("--config", type=Path)
     early.add_argument(f"--{run_flag}", dest="run")
+    early.add_argument("--benchmark")
     known, _ = early.parse_known_args(argv)
 
     values = _read_yaml(known.config) if known.config else {}
-    if (location := known.run or values.get(run_flag)) and (
-        run := Run(Place.at(location))
-    ).exists():
+    if (benchmark := known.benchmark or values.get("benchmark")) in get_args(BenchmarkName):
+        from unmirage.metrics.benchmark import benchmark_class
+
+        values.setdefault("max_new_tokens", benchmark_class(benchmark).max_new_tokens)
+    location = known.run or values.get(run_flag)
+    if location and (run := Run(Place.at(location))).exists():
         values = asdict(run.settings) | values
     try:
         default = TypeAdapter(kind).validate_python(values)

@@ -1,40 +1,115 @@
 #!/usr/bin/env python
-"""Scores the tuned method, the base model and the controls on the test split."""
+"""Scores methods beside the base model and the controls: on the test split, or on a benchmark."""
 
-from dataclasses import asdict
+import json
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from typing import Any
 
 from unmirage.actors.tasks import Respond
-from unmirage.methods import Recipe, recipe_named
-from unmirage.results import chair_results
+from unmirage.errors import UnmirageError
+from unmirage.methods import LEARNT, Recipe, learnt_from
+from unmirage.methods.names import recipe_named
+from unmirage.metrics.benchmark import load
+from unmirage.metrics.captioning import Chair
+from unmirage.metrics.chair import truth_of
+from unmirage.results import Table, chair_table, costs
+from unmirage.run import FORMAT
+from unmirage.samples import Question, Sample
 from unmirage.workflows.cli import script
-from unmirage.workflows.config import Config
-from unmirage.workflows.pipeline import Pipeline
-from unmirage.workflows.summary import print_results, print_summary
+from unmirage.workflows.config import EvalConfig
+from unmirage.workflows.pipeline import TRAINING, Pipeline
+from unmirage.workflows.summary import print_results
+from unmirage.workflows.vti_train import vti_train
+
+Answers = dict[str, dict[str, str]]
+"""By method, and then by question."""
 
 
-def evaluate(pipeline: Pipeline) -> None:
-    run, samples, vocabulary = pipeline.run, pipeline.splits.test, pipeline.vocabulary
-    tuned = recipe_named("tuned", run)
-    recipes: dict[str, Recipe] = {"base": {}, "tuned": tuned}
-    if "save" in tuned:
-        control = tuned["save"] | {"random_seed": pipeline.config.seed}
-        recipes["random"] = tuned | {"save": control}
+def evaluate(pipeline: Pipeline) -> dict[str, Any]:
+    """CHAIR on the test split."""
+    samples, vocabulary = pipeline.splits.test, pipeline.vocabulary
+    questions = [Question(sample.id, sample.path, pipeline.model.prompt) for sample in samples]
+    truth = {sample.id: truth_of(sample, vocabulary) for sample in samples}
+    return compare(pipeline, "test", questions, lambda texts: chair_table(texts, truth, vocabulary))
 
-    stages = {
-        name: pipeline.map(f"test-{name}", Respond(pipeline.model, recipe, run), samples)
-        for name, recipe in recipes.items()
-        if recipe or name == "base"
+
+def evaluate_benchmark(pipeline: Pipeline, config: EvalConfig) -> dict[str, Any]:
+    if config.benchmark is None or config.truth is None:
+        raise UnmirageError("--benchmark and --truth go together")
+    benchmark = load(config.benchmark, config.truth, config)
+    questions = benchmark.questions(pipeline.data)
+    if isinstance(benchmark, Chair):
+        questions = [replace(question, text=config.prompt) for question in questions]
+
+    def score(answers: Answers) -> Table:
+        if isinstance(benchmark, Chair):
+            labels = benchmark.labels
+            return chair_table(answers, labels.truth(answers["base"]), labels.vocabulary)
+        return {name: asdict(benchmark.score(texts)) for name, texts in answers.items()}
+
+    return compare(pipeline, config.benchmark, questions, score, leave_out_seen=config.partial)
+
+
+def compare(
+    pipeline: Pipeline,
+    title: str,
+    questions: Sequence[Question],
+    score: Callable[[Answers], Table],
+    leave_out_seen: bool = False,
+) -> dict[str, Any]:
+    run, recipes = pipeline.run, recipes_of(pipeline)
+    by_image = defaultdict(list)
+    for question in questions:
+        by_image[question.path].append(question)
+    asked = {group[0].id: group for group in by_image.values()}
+    samples = [
+        Sample(key, qs[0].path, prompts=tuple(q.text for q in qs)) for key, qs in asked.items()
+    ]
+    if any(LEARNT.keys() & recipe.keys() for recipe in recipes.values()):
+        samples = pipeline.unseen(samples, (*TRAINING, "tune-base"), leave_out_seen)
+
+    stages, answers = {}, {}
+    for name, recipe in recipes.items():
+        label = re.sub(r"[^\w.+=-]", "_", f"{title}-{name if recipe else 'base'}")
+        stages[name] = pipeline.map(label, Respond(pipeline.model, recipe, run), samples)
+        answers[name] = {asked[r["id"]][r["turn"]].id: r["text"] for r in stages[name].rows()}
+        lines = (json.dumps({"id": key, "answer": text}) for key, text in answers[name].items())
+        (run.folder / "answers" / f"{label}.jsonl").write("\n".join([*lines, ""]).encode())
+
+    methods = {
+        name: scores | costs(stages[name]) | {"recipe": recipes[name]}
+        for name, scores in score(answers).items()
     }
-    stages.setdefault("tuned", stages["base"])
-    results = chair_results(stages, recipes, samples, vocabulary)
-    (run.folder / "results.json").write_json(results | {"settings": asdict(pipeline.model)})
+    results = {"format": FORMAT, "methods": methods, "settings": asdict(pipeline.model)}
+    file = "results.json" if title == "test" else f"results-{title}.json"
+    (run.folder / file).write_json(results | {"ids": list(answers["base"])})
+    return methods
 
 
-def main(config: Config) -> None:
-    with Pipeline(config) as pipeline:
-        evaluate(pipeline)
-    print_summary(pipeline.run)
-    print_results(pipeline.run)
+def recipes_of(pipeline: Pipeline) -> dict[str, Recipe]:
+    """The base model, the run's tuned method if it has one, those asked for, and the controls."""
+    run, names = pipeline.run, pipeline.config.methods
+    tuned = ["tuned"] if "search" in run.stages() else []
+    recipes = {name: recipe_named(name, run) for name in ["base", *tuned, *names]}
+    for name, recipe in list(recipes.items()):
+        if "vti" in recipe:
+            vti_train(pipeline)
+        learnt_from(recipe, run)
+        if "save" in recipe:
+            control = recipe["save"] | {"random_seed": pipeline.config.seed}
+            recipes[f"{name}-random"] = recipe | {"save": control}
+    return recipes
+
+
+def main(config: EvalConfig) -> None:
+    on_benchmark = config.benchmark or config.truth
+    with Pipeline(config, learning=False) as pipeline:
+        methods = evaluate_benchmark(pipeline, config) if on_benchmark else evaluate(pipeline)
+    print_results(methods)
+    print(f"The results are in {pipeline.run.folder}")
 
 
 if __name__ == "__main__":

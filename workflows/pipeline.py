@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
@@ -13,41 +13,55 @@ from unmirage.actors import pool
 from unmirage.actors.cluster import Crew, connect
 from unmirage.actors.meter import Meter
 from unmirage.actors.train import PERCENT, train
-from unmirage.datasets.splits import describe, load_splits
+from unmirage.datasets.splits import Splits, describe, load_splits
 from unmirage.errors import UnmirageError
 from unmirage.families import family_of
+from unmirage.images import image_key
 from unmirage.metrics.vocabulary import Vocabulary, vocabulary_for
+from unmirage.records import some_of
 from unmirage.run import Run, Stage
 from unmirage.samples import Sample
+from unmirage.settings import ModelSettings
 from unmirage.storage import Place
 from unmirage.training import Learner
 from unmirage.weights import Checkpoint
 from unmirage.workflows.config import Config
 
 MAX_SKIPPED_SHARE = 0.05
+TRAINING = ("residuals", "probe", "labels", "vti-evidence")
+"""The stages that read training images."""
 
 
 class Pipeline(ExitStack):
     """Ray starts with the first stage that has work to do, and stops with the `with` block."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, learning: bool = True) -> None:
+        """Without `learning`, the run keeps the settings that it was tuned with."""
         super().__init__()
         if config.data is None or config.out is None:
             raise UnmirageError("give the images as --data DIR and the run's folder as --out RUN")
+        if not config.data.is_dir():
+            raise UnmirageError(f"--data {config.data} is not a folder")
         self.config, self.data = config, config.data
         self.run = Run(Place.at(config.out))
         if "runtime_resources" in Path(self.run.folder.uri).parts:
-            raise UnmirageError(
-                f"--out {config.out} would vanish with the job: give an absolute path"
-            )
-        self.splits = load_splits(config.data, config.images, config.seed)
-        describe([*self.splits.train, *self.splits.tune, *self.splits.test])
+            raise UnmirageError(f"--out {config.out} would vanish with the job: give a full path")
 
         checkpoint = Checkpoint(config.model)
         family_of(checkpoint)
         self.layers = config.record.layers_for(checkpoint.text_config.num_hidden_layers)
         self.model = replace(config.vlm, model=checkpoint.pinned)
-        self.run.begin(self.model, checkpoint.fingerprint)
+        if learning:
+            splits = self.splits
+            describe([*splits.train, *splits.tune, *splits.test])
+            self.run.begin(self.model, checkpoint.fingerprint, checkpoint.name)
+        else:
+            recorded = self.run.settings if self.run.exists() else ModelSettings(checkpoint.pinned)
+            self.run.begin(recorded, checkpoint.fingerprint, checkpoint.name)
+
+    @cached_property
+    def splits(self) -> Splits:
+        return load_splits(self.data, self.config.images, self.config.seed)
 
     @cached_property
     def vocabulary(self) -> Vocabulary:
@@ -66,6 +80,24 @@ class Pipeline(ExitStack):
     def meter(self) -> Meter:
         assert self.crew
         return Meter.start()
+
+    def unseen(
+        self, samples: Sequence[Sample], by: Collection[str], leave_out: bool = False
+    ) -> list[Sample]:
+        """Refuses, or leaves out, the images that the stages `by` have learnt from."""
+        stages = (stage for name, stage in self.run.stages().items() if name in by)
+        seen = {
+            key for s in stages for receipt in pool.read_receipts(s.folder) for key in receipt.ids
+        }
+        if both := sorted(seen.intersection(image_key(sample.path) for sample in samples)):
+            problem = f"{self.run.folder} has learnt from {len(both)} of these images"
+            if not leave_out or len(both) == len(samples):
+                raise UnmirageError(
+                    f"{problem} ({some_of(both)}): keep the run's --data, --seed and --images, "
+                    "or leave them out of a benchmark with --partial"
+                )
+            say(f"{problem}, which are left out")
+        return [sample for sample in samples if image_key(sample.path) not in seen]
 
     def once(self, name: str, causes: object, work: Callable[[Place], dict[str, Any]]) -> Stage:
         """`work` fills the stage's folder and returns its summary, unless that is done already."""

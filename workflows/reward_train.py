@@ -3,7 +3,8 @@
 
 from functools import partial
 
-from unmirage.actors.tasks import Elicit, Embed
+from unmirage.actors.embed import Embed
+from unmirage.actors.tasks import Elicit
 from unmirage.reward.clip import require_backbone
 from unmirage.reward.train import RewardLearner
 from unmirage.workflows.cli import script

@@ -1,6 +1,7 @@
 #!/usr/bin/env python
 """Every stage, from images to a tuned and tested decoder."""
 
+from unmirage.methods.names import check_name
 from unmirage.reward.clip import require_backbone
 from unmirage.run import Run
 from unmirage.workflows.cli import script
@@ -15,6 +16,8 @@ from unmirage.workflows.tune import tune
 
 def main(config: Config) -> Run:
     require_backbone(config.reward.backbone)
+    for name in config.methods:
+        check_name(name)
     with Pipeline(config) as pipeline:
         splits = pipeline.splits
         say(
@@ -24,9 +27,9 @@ def main(config: Config) -> Run:
         sae_train(pipeline)
         reward_train(pipeline)
         tune(pipeline)
-        evaluate(pipeline)
+        methods = evaluate(pipeline)
     print_summary(pipeline.run)
-    print_results(pipeline.run)
+    print_results(methods)
     return pipeline.run
 
 

@@ -2,7 +2,6 @@
 """Score a file of answers, written by any program, on one benchmark."""
 
 import json
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
@@ -11,6 +10,7 @@ import tyro
 
 from unmirage.errors import UnmirageError
 from unmirage.metrics.scoring import Scoring
+from unmirage.workflows.cli import script
 
 
 def score(config: Scoring) -> dict[str, Any]:
@@ -55,7 +55,4 @@ def main(argv: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main(sys.argv[1:])
-    except UnmirageError as error:
-        sys.exit(f"error: {error}")
+    script("score")

@@ -9,13 +9,19 @@ from rich.table import Table
 
 from unmirage.run import Run, Stage
 
-_COLUMNS = {
+_CHAIR = {
     "chair_s": "CHAIR_S",
     "chair_i": "CHAIR_I",
     "chair_i_distinct": "distinct",
     "recall": "recall",
     "words": "words",
     "repetition": "repeats",
+}
+_COSTS = {
+    "tokens": "tokens",
+    "decoded_tokens": "decoded",
+    "cut_off": "% cut off",
+    "seconds": "seconds",
 }
 
 
@@ -35,19 +41,23 @@ def print_summary(run: Run) -> None:
     print(f"The run is in {run.folder}")
 
 
-def print_results(run: Run) -> None:
-    methods = (run.folder / "results.json").read_json()["methods"]
+def print_results(methods: dict[str, dict[str, Any]]) -> None:
     base = methods["base"]
-    table = Table("method", *_COLUMNS.values(), "seconds", box=box.SIMPLE_HEAD)
+    paired = "chair_s" in base
+    columns = _CHAIR if paired else {k: k for k, v in base.items() if isinstance(v, float | int)}
+    columns = {k: v for k, v in columns.items() if k not in _COSTS} | _COSTS
+    table = Table("method", *columns.values(), box=box.SIMPLE_HEAD)
     for name, scores in methods.items():
-        cells = [f"{scores[key]:.1f}{_change(scores, key)}" for key in _COLUMNS]
-        table.add_row(name, *cells, f"{scores['seconds']:.0f}")
+        table.add_row(name, *(_cell(scores, key) for key in columns))
+        if control := scores.get("length_matched"):
+            table.add_row("  base, as short", *(_cell(control, key) for key in columns))
     console().print(table)
-    print(
-        f"{base['captions']} test images; vocabulary: {base['vocabulary']}. "
-        "In brackets, the 95% interval of the change from the base model."
-    )
-    if "tuned" in methods:
+    if paired:
+        print(
+            f"{base['captions']} images; vocabulary: {base['vocabulary']}. "
+            "In brackets, the 95% interval of the change from the base model."
+        )
+    if paired and "tuned" in methods:
         print(_conclusion(methods["tuned"]))
 
 
@@ -59,9 +69,11 @@ def _conclusion(tuned: dict[str, Any]) -> str:
     return "These images do not show that the tuned method hallucinates less."
 
 
-def _change(scores: dict[str, Any], key: str) -> str:
+def _cell(scores: dict[str, Any], key: str) -> str:
+    value = scores.get(key, "")
+    text = f"{value:.1f}" if isinstance(value, float) else str(value)
     span = scores.get("change", {}).get(key)
-    return f"\n[{span['low']:+.1f}, {span['high']:+.1f}]" if span else ""
+    return f"{text}\n[{span['low']:+.1f}, {span['high']:+.1f}]" if span else text
 
 
 def _outcome(stage: Stage) -> str:

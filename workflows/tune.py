@@ -11,7 +11,7 @@ from unmirage.tune.space import Space
 from unmirage.tune.trial import Study
 from unmirage.workflows.cli import script
 from unmirage.workflows.config import Config
-from unmirage.workflows.pipeline import Pipeline, say
+from unmirage.workflows.pipeline import TRAINING, Pipeline, say
 from unmirage.workflows.summary import print_summary
 
 
@@ -21,9 +21,10 @@ def tune(pipeline: Pipeline) -> None:
     layers = tuple(map(int, features.summary["layers"]))
     space = Space(config.search, layers, tuple(reward.summary["percentiles"]))
 
-    base = pipeline.map("tune-base", Respond(pipeline.model, {}), pipeline.splits.tune)
+    images = pipeline.unseen(pipeline.splits.tune, TRAINING)
+    base = pipeline.map("tune-base", Respond(pipeline.model, {}), images)
     captions = {row["id"]: row["text"] for row in base.rows()}
-    samples = [sample for sample in pipeline.splits.tune if sample.id in captions]
+    samples = [sample for sample in images if sample.id in captions]
 
     def work(folder: Place) -> dict[str, Any]:
         study = Study(pipeline.model, run, space, samples, captions, vocabulary, folder)

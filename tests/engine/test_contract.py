@@ -8,14 +8,11 @@ from PIL import Image
 from torch.testing import assert_close
 
 from tests import tiny
-from tests.engine.stock import Stock
-from unmirage.engine.engine import Engine
 from unmirage.engine.method import BASE, Method
 from unmirage.engine.scene import Branch
 from unmirage.methods.psrd import Psrd, ScoutAndProject
 from unmirage.methods.save import steer
 from unmirage.questions import ask
-from unmirage.settings import ModelSettings
 
 PROMPTS = [
     "Please describe this image in detail.",
@@ -28,23 +25,9 @@ LIMIT = 14
 close = partial(assert_close, atol=2e-3, rtol=1e-3)
 
 
-@pytest.fixture(scope="module", params=[m.__name__ for m in tiny.MODELS] + ["smolvlm split"])
-def engine(request, tiny_model):
-    name, _, split = request.param.partition(" ")
-    settings = ModelSettings(
-        tiny_model(name),
-        dtype="float32",
-        max_new_tokens=LIMIT,
-        split_images=bool(split),
-        max_pixels=2000,
-        batch_size=3,  # fewer rows than images, so that finished rows are refilled
-    )
-    return Engine(settings)
-
-
-@pytest.fixture(scope="module")
-def stock(engine):
-    return Stock(engine)
+@pytest.fixture
+def engine(family_engine):
+    return family_engine
 
 
 def read(engine, image, *args, **kwargs):

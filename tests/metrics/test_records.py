@@ -8,7 +8,7 @@ from tests.metrics.properties import seeded
 from unmirage import records
 from unmirage.coco import Coco, is_coco
 from unmirage.errors import UnmirageError
-from unmirage.records import normal_id, read_object, read_records
+from unmirage.records import normal_id, read_records
 from unmirage.samples import Sample
 
 LAYOUTS = [
@@ -72,13 +72,6 @@ def test_unreadable_files_are_refused(tmp_path, write, monkeypatch):
     monkeypatch.setattr(records, "MAX_BYTES", 4)
     with pytest.raises(UnmirageError, match="over the limit"):
         read_records(write("large.json", [{"id": 1}]))
-
-
-@pytest.mark.parametrize("indent", [None, 1])
-def test_skipping_empties_lists_of_numbers_and_nothing_else(write, indent):
-    kept = {"note": '"mask": [1]', "inner": {"mask": ["a"]}, "size": [3]}
-    path = write("a.json", json.dumps({"mask": [[1.5], [2]], **kept}, indent=indent))
-    assert read_object(path, skip=["mask"]).fields == {"mask": [], **kept}
 
 
 def test_coco_gives_sorted_samples_with_distinct_objects(write_coco):

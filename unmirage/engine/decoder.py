@@ -39,9 +39,9 @@ class Decoder:
     def __call__(self, feeds: Sequence[Feed]) -> list[Output]:
         return [output for part in self._split(feeds) for output in self._forward(part)]
 
-    def unembed(self, states: Tensor, norm: bool = True) -> Tensor:
-        """From residuals [..., d] to logits [..., vocabulary]."""
-        return self.head(self.model.norm(states) if norm else states).float()
+    def unembed(self, states: Tensor) -> Tensor:
+        """The output head alone: from [n, d] to [n, vocabulary]."""
+        return self.head(states).to(self.device, torch.float32)
 
     def _split(self, feeds: Sequence[Feed]) -> Iterator[list[Feed]]:
         part: list[Feed] = []
@@ -72,12 +72,12 @@ class Decoder:
                 x = block(x, attention_mask=None, position_embeddings=rotary, packing=packing)
                 x = edits.apply("residual", x, layer)
                 if layer in tapped:
-                    taps[layer] = x[0]
+                    taps[layer] = x[0].to(self.device)
 
         starts, ends = packing.offsets[:-1], packing.offsets[1:]
         logits = x.new_empty(len(feeds), 0)
         if predict:
-            logits = self.unembed(x[0, upload(ends, x.device) - 1])
+            logits = self.unembed(self.model.norm(x[0, upload(ends, x.device) - 1]))
         return [
             Output(row, {layer: taps[layer][start:end] for layer in feed.taps})
             for feed, row, start, end in zip(feeds, logits, starts, ends, strict=True)

@@ -29,8 +29,8 @@ class Engine:
     def __init__(self, settings: ModelSettings) -> None:
         self.settings = settings
         checkpoint = Checkpoint(settings.model)
-        self.fingerprint = checkpoint.fingerprint
         self.family = load_family(checkpoint, settings)
+        self.fingerprint = checkpoint.fingerprint
         self.encoder = Encoder(self.family, self.fingerprint)
         self.decoder = Decoder(self.family)
         self.device = self.decoder.device
@@ -75,9 +75,9 @@ class Engine:
     async def likeliest(self, logits: Tensor) -> int:
         return await batched(self._argmax, logits)
 
-    async def unembed(self, states: Tensor) -> Tensor:
-        """The output head alone, without the final norm: from [n, d] to [n, vocabulary]."""
-        return await batched(self._unembed, states)
+    async def unembed(self, states: Tensor, norm: bool) -> Tensor:
+        """From [n, d] to logits [n, vocabulary], with the model's final norm or without."""
+        return await batched(self._unembed, self.decoder.model.norm(states) if norm else states)
 
     def _argmax(self, logits: Sequence[Tensor]) -> list[int]:
         """The one point in a step where the host waits for the device."""
@@ -86,5 +86,5 @@ class Engine:
         return torch.stack(list(logits)).argmax(-1).tolist()
 
     def _unembed(self, states: Sequence[Tensor]) -> Sequence[Tensor]:
-        logits = self.decoder.unembed(torch.cat(list(states)), norm=False)
+        logits = self.decoder.unembed(torch.cat(list(states)))
         return logits.split([len(part) for part in states])

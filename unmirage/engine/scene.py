@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
+import torch
 from PIL.Image import Image
+from torch import Tensor
 
 from unmirage.engine.feeds import Edits, Output
 from unmirage.engine.row import Row
@@ -50,6 +52,12 @@ class Scene:
             vision = None if branch.view is None else await self.vision(branch.view)
             self._prompts[key] = self.engine.family.prompt(branch.text, vision)
         return self._prompts[key]
+
+    async def last_states(self, branch: Branch, tokens: Sequence[int] = ()) -> Tensor:
+        """[layers, d] The last token's residual after every block, in float32."""
+        layers = tuple(range(self.engine.decoder.depth))
+        taps = (await self.lane.read(branch, tokens, layers, logits=False)).taps
+        return torch.stack([taps[layer][-1] for layer in layers]).float()
 
 
 class Lane:

@@ -4,11 +4,16 @@ from collections.abc import Container
 from typing import Any, Protocol
 
 from unmirage.engine.method import BASE, Method
-from unmirage.errors import UnmirageError
+from unmirage.methods.deco import Deco
+from unmirage.methods.devils import Devils
+from unmirage.methods.icd import Icd
 from unmirage.methods.kit import Kit
+from unmirage.methods.m3id import M3id
 from unmirage.methods.psrd import Psrd
 from unmirage.methods.save import Save
 from unmirage.methods.vcd import Vcd
+from unmirage.methods.vista import Vista
+from unmirage.methods.vti import Vti
 from unmirage.run import Run
 
 Recipe = dict[str, dict[str, Any]]
@@ -19,8 +24,19 @@ class Buildable(Protocol):
     def build(self, kit: Kit) -> Method: ...
 
 
-METHODS: dict[str, type[Buildable]] = {"save": Save, "psrd": Psrd, "vcd": Vcd}
-_LEARNT = {"save": "features", "psrd": "reward"}
+METHODS: dict[str, type[Buildable]] = {
+    "save": Save,
+    "psrd": Psrd,
+    "vcd": Vcd,
+    "icd": Icd,
+    "m3id": M3id,
+    "deco": Deco,
+    "vti": Vti,
+    "vista": Vista,
+    "devils": Devils,
+}
+LEARNT = {"save": "features", "psrd": "reward", "vti": "vti"}
+"""The stage of a run that each of these methods is built from."""
 
 
 def build(recipe: Recipe, kit: Kit) -> Method:
@@ -28,25 +44,5 @@ def build(recipe: Recipe, kit: Kit) -> Method:
 
 
 def learnt_from(methods: Container[str], run: Run) -> list[str]:
-    """The keys of the stages that `methods` are built from. Fails if one is not finished."""
-    return [run.finished(stage).key for name, stage in _LEARNT.items() if name in methods]
-
-
-def recipe_named(name: str, run: Run | None) -> Recipe:
-    """What a run's search found under `name`, or a method that needs no run, at its defaults."""
-    if name == "base":
-        return {}
-    if name in METHODS and name not in _LEARNT:
-        return {name: {}}
-    searched = ["tuned", *_LEARNT, "+".join(_LEARNT)]
-    if name not in searched:
-        known = dict.fromkeys(["base", *searched, *METHODS])
-        raise UnmirageError(f"--method {name} is unknown: choose from {', '.join(known)}")
-    if run is None:
-        raise UnmirageError(f"--method {name} is learnt: give the --run that `unmirage run` made")
-    search = run.finished("search").summary
-    if search["learnt_from"] != learnt_from(_LEARNT, run):
-        raise UnmirageError(f"{run.folder} was retrained after its search: run `unmirage tune`")
-    if name not in search["recipes"]:
-        raise UnmirageError(f"no trial of {run.folder} tried {name}: raise --search.trials")
-    return search["recipes"][name]
+    """The keys of the stages behind `methods`. Fails if one is not finished."""
+    return [run.finished(stage).key for name, stage in LEARNT.items() if name in methods]

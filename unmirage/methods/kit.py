@@ -7,6 +7,7 @@ from torch import Tensor
 
 from unmirage.engine.engine import Engine
 from unmirage.errors import UnmirageError
+from unmirage.reward.adapters import WEIGHTS
 from unmirage.run import Run, Stage
 from unmirage.sae.probe import DIRECTIONS, Ranking
 
@@ -37,7 +38,6 @@ class Kit:
     def reward(self) -> "ClipReward":
         # open_clip is slow to import, and only this method needs it.
         from unmirage.reward.clip import Backbone, ClipReward
-        from unmirage.reward.train import WEIGHTS
 
         stage = self.stage("reward")
         backbone = Backbone(stage.summary["backbone"], self.engine.device)

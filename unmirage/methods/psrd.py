@@ -34,6 +34,9 @@ class Psrd(Settings):
     """Penalties tried on a branch."""
     max_phase_tokens: int = 40
 
+    def __post_init__(self) -> None:
+        self.require_positive("branches", "probe", "max_alpha", "max_phase_tokens")
+
     def build(self, kit: Kit) -> Method:
         return Method(policy=ScoutAndProject(self, kit.reward))
 

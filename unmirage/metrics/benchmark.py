@@ -105,7 +105,11 @@ class Benchmark(ABC, Generic[Truth, Scores]):
         return row.text(*names or ANSWER_FIELDS)
 
 
-def load(name: BenchmarkName, truth: Path, options: Options | None = None) -> Benchmark[Any, Any]:
+def benchmark_class(name: BenchmarkName) -> type[Benchmark[Any, Any]]:
     if name not in BENCHMARKS:
         raise UnmirageError(f'there is no benchmark "{name}": choose from {", ".join(BENCHMARKS)}')
-    return resolve_name(f"{__package__}.{BENCHMARKS[name]}")(truth, options or Options())
+    return resolve_name(f"{__package__}.{BENCHMARKS[name]}")
+
+
+def load(name: BenchmarkName, truth: Path, options: Options | None = None) -> Benchmark[Any, Any]:
+    return benchmark_class(name)(truth, options or Options())

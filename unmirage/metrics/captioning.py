@@ -8,8 +8,7 @@ from unmirage.metrics import chair
 from unmirage.metrics.benchmark import Benchmark, Item
 from unmirage.metrics.labels import read_labels
 from unmirage.metrics.statistics import Interval
-
-PROMPT = "Please describe this image in detail."
+from unmirage.settings import ModelSettings
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +28,7 @@ class Chair(Benchmark[None, chair.ChairScores]):
 
     def read_items(self, truth: Path) -> dict[str, Item[None]]:
         self.labels = read_labels(truth, self.options)
-        return {sample.id: Item(sample.path, PROMPT, None) for sample in self.labels.samples}
+        return {s.id: Item(s.path, ModelSettings.prompt, None) for s in self.labels.samples}
 
     def score(self, answers: Mapping[str, str]) -> chair.ChairScores:
         """CHAIR has no fixed list of images: any that have labels will do."""

@@ -7,15 +7,14 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Generic, TypeVar
-from uuid import uuid4
 
 import openai
 
 from unmirage.errors import UnmirageError
 from unmirage.metrics.options import Options
 from unmirage.records import read_text, require
+from unmirage.storage import Place, cache_folder
 
 T = TypeVar("T")
 
@@ -48,7 +47,7 @@ class Judge(Generic[T]):
             raise UnmirageError("--judge-workers must be 1 or more, and --judge-retries 0 or more")
         self.options, self.parse, self.temperatures = options, parse, temperatures
         self.model, self.prompt = options.judge_model, prompt
-        self.cache = options.judge_cache or Path.home() / ".cache" / "unmirage" / "judge"
+        self.cache = options.judge_cache or cache_folder() / "judge"
         wording = "unmirage's own prompt, not the official one"
         if file := options.judge_prompt:
             self.prompt, wording = read_text(file), f"the prompt in {file.name}"
@@ -85,7 +84,7 @@ class Judge(Generic[T]):
         for temperature in self.temperatures:
             reply = self._ask(client, prompt, temperature)
             if self.parse(reply) is not None:  # a useless reply is worth asking for again later
-                _write_atomically(cached, reply)
+                Place.at(cached).write(reply.encode())
                 break
         return reply
 
@@ -106,13 +105,3 @@ class Judge(Generic[T]):
                 "--judge-url did not answer with a chat completion. Is /v1 missing?"
             )
         return completion.choices[0].message.content or ""
-
-
-def _write_atomically(path: Path, text: str) -> None:
-    draft = path.with_name(f"{uuid4()}.draft")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text(text, encoding="utf-8")
-        draft.replace(path)
-    except OSError as error:
-        raise UnmirageError(f"cannot write to --judge-cache {path.parent}: {error}") from error

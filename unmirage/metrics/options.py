@@ -45,7 +45,7 @@ class Options:
     judge_prompt: Path | None = None
     """A prompt template in place of our own wording, such as the benchmark's official one."""
     judge_cache: Path | None = None
-    """The folder that keeps the judge's replies. By default, ~/.cache/unmirage/judge."""
+    """The folder that keeps the judge's replies. By default, judge/ in unmirage's cache."""
     judge_workers: int = 4
     """Requests to the judge in flight at once."""
     judge_retries: int = 5

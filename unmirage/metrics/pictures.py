@@ -6,8 +6,7 @@ from pathlib import Path, PurePath
 
 from unmirage.errors import UnmirageError
 from unmirage.records import normal_id, some_of
-
-_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff"})
+from unmirage.samples import IMAGE_SUFFIXES
 
 
 class Pictures:
@@ -36,7 +35,7 @@ class Pictures:
         index = defaultdict(list)
         # Splits are often links to another disk, and ** does not follow links.
         for file in sorted([*self.folder.glob("*"), *self.folder.glob("*/**/*")]):
-            if file.suffix.lower() in _SUFFIXES:
+            if file.suffix.lower() in IMAGE_SUFFIXES:
                 index[_key(file)].append(file)
         return index
 

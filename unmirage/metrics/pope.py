@@ -28,6 +28,7 @@ _OBJECT = re.compile(r"Is there an? (.+?) in the ")
 class Presence:
     question: Question
     image_id: str
+    name: str
     present: bool
 
 
@@ -120,4 +121,4 @@ def _richest(samples: Sequence[Sample], count: int, seed: int) -> list[Sample]:
 def _ask(sample: Sample, name: str, present: bool) -> Presence:
     article = "an" if name.lower().startswith(tuple("aeiou")) else "a"
     text = f"Is there {article} {name.replace('_', ' ')} in the image?\n{SHORT_ANSWER}"
-    return Presence(Question(f"{sample.id}/{name}", sample.path, text), sample.id, present)
+    return Presence(Question(f"{sample.id}/{name}", sample.path, text), sample.id, name, present)

@@ -7,13 +7,13 @@ from weakref import WeakKeyDictionary
 import open_clip
 import torch
 from PIL.Image import Image
-from torch import Tensor, nn
+from torch import Tensor
 from torch.func import functional_call
-from torch.nn.functional import normalize
 
 from unmirage.engine.scene import Scene
 from unmirage.engine.scheduler import batched
 from unmirage.errors import UnmirageError
+from unmirage.reward.adapters import Adapters
 
 _BATCH = 64
 
@@ -72,24 +72,6 @@ class Backbone:
             "attn_mask": model.attn_mask[:n, :n],
         }
         return functional_call(model, cut, (None, tokens[:, :n].to(self.device)))[1]
-
-
-class Adapters(nn.Module):
-    """What training changes. At zero, they give untuned CLIP."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.image = nn.Parameter(torch.zeros(width, width))
-        self.text = nn.Parameter(torch.zeros(width, width))
-
-    def forward(self, images: Tensor, texts: Tensor) -> tuple[Tensor, Tensor]:
-        """From pairs of embeddings [n, d] to their cosines [n] and the adapted texts [n, d]."""
-        images = normalize(images + images @ self.image, dim=-1)
-        texts = normalize(texts + texts @ self.text, dim=-1)
-        return (images * texts).sum(-1), texts
-
-    def reward(self, images: Tensor, texts: Tensor) -> Tensor:
-        return 100 * self(images, texts)[0].detach()
 
 
 class ClipReward:

@@ -11,12 +11,11 @@ from torch import Tensor
 from torch.nn.functional import relu, softplus
 
 from unmirage.errors import UnmirageError
-from unmirage.reward.clip import Adapters
+from unmirage.reward.adapters import WEIGHTS, Adapters
 from unmirage.settings import RewardSettings
-from unmirage.storage import Place
+from unmirage.storage import Place, read_joined
 from unmirage.training import ALONE, Learner, Team
 
-WEIGHTS = "adapters.safetensors"
 _HELD_OUT = 0.15
 
 
@@ -69,10 +68,9 @@ class RewardLearner(Learner[Tensor]):
         self, shards: Sequence[Place], settings: RewardSettings, seed: int, device: torch.device
     ) -> None:
         super().__init__()
-        parts = [part for shard in shards if (part := shard.read_tensors())]
-        if not parts:
+        data = {name: tensor.to(device) for name, tensor in read_joined(shards).items()}
+        if not data:
             raise UnmirageError("no caption named an object to learn from: check --prompt")
-        data = {name: torch.cat([part[name] for part in parts]).to(device) for name in parts[0]}
         self.images, self.texts = data["images"], data["texts"]
         self.p_yes, self.p_no, self.natural = data["p_yes"], data["p_no"], data["natural"]
         self.owners = torch.repeat_interleave(data["counts"])

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from unmirage.sae.model import Codes, Sae, sae_file
-from unmirage.storage import Place
+from unmirage.storage import Place, read_joined
 
 DIRECTIONS = "directions.safetensors"
 _KEPT = 5
@@ -39,11 +38,9 @@ def rank_features(
     answers: Sequence[Place], saes: Place, layers: Sequence[int], folder: Place
 ) -> dict[str, Any]:
     """Ranks each layer's features, and keeps the directions of the best in `folder`."""
-    parts = [part for shard in answers if (part := shard.read_tensors())]
-    states, said_yes, present = (
-        torch.cat([part[name] for part in parts]) for name in ("residuals", "said_yes", "present")
-    )
-    correct = said_yes == present
+    found = read_joined(answers)
+    states, said_yes = found["residuals"], found["said_yes"]
+    correct = said_yes == found["present"]
     rankings, directions = {}, {}
     for layer, x in zip(layers, states.unbind(1), strict=True):
         sae = Sae.load(sae_file(saes, layer))

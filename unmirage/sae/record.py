@@ -52,4 +52,4 @@ async def _write_caption(scene: Scene, layers: tuple[int, ...]) -> list[Tensor]:
 
 
 def _stack(output: Output) -> Tensor:
-    return torch.stack([states.to(output.logits.device) for states in output.taps.values()], dim=1)
+    return torch.stack(list(output.taps.values()), dim=1)

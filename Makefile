@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+OLDEST := .venv/oldest-transformers
+
+.PHONY: install demo test test-oldest lint format
+
+install: .venv/installed
+
+demo: install
+	$(BIN)/unmirage demo
+
+test: install
+	$(BIN)/pytest
+
+# The engine leans on the blocks' signatures, which change between releases.
+test-oldest: $(OLDEST)
+	PYTHONPATH=$(OLDEST) $(BIN)/pytest tests/engine
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+format: install
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+$(OLDEST): .venv/installed
+	$(BIN)/pip install --quiet --upgrade --target $@ transformers==5.17.0 "$$(grep ^numpy== constraints.txt)"
+	touch $@

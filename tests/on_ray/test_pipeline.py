@@ -1,0 +1,121 @@
+"""Every stage on an embedded Ray, with tiny models of two families and only --model changed."""
+
+import json
+import shutil
+import signal
+
+import pytest
+
+from tests.on_ray.processes import BIN, watch
+from unmirage.run import Run
+from unmirage.workflows.cli import main
+
+
+@pytest.fixture(scope="module")
+def flags(sample, tiny_clip):
+    small = "--max-new-tokens 24 --elicit.max-new-tokens 24 --search.trials 3 --sae.k 4"
+    return ["--data", str(sample), "--reward.backbone", tiny_clip, *small.split()]
+
+
+@pytest.fixture(scope="module")
+def finished(flags, tiny_model, tmp_path_factory):
+    """A run that was interrupted after its first shard, and then given the same command again."""
+    out = tmp_path_factory.mktemp("run")
+    command = BIN / "unmirage", "run", *flags, "--model", tiny_model("llava_next"), "--out", out
+    command += "--cluster.shard-size", 1
+    written = {}
+
+    def interrupt(process):
+        if not written and (receipts := list(out.glob("residuals/*/*.receipt.json"))):
+            written.update({file: file.stat().st_mtime_ns for file in receipts})
+            process.send_signal(signal.SIGINT)
+
+    first = watch(*command, meanwhile=interrupt)
+    return out, written, first, watch(*command)
+
+
+def check_results(out):
+    methods = json.loads((out / "results.json").read_text())["methods"]
+    for name in "base", "tuned":
+        assert {"chair_s", "chair_i", "recall", "words", "repetition", "seconds"} <= methods[
+            name
+        ].keys()
+        assert methods[name]["captions"] == 5
+    search = Run.open(str(out)).finished("search").summary
+    assert ["+".join(trial["recipe"]) for trial in search["trials"]] == [
+        "",
+        "psrd",
+        "save",
+        "save+psrd",
+    ]
+    assert methods["tuned"]["recipe"] == search["recipes"]["tuned"]
+
+
+def test_ctrl_c_leaves_no_process_and_the_run_continues_from_its_shards(finished):
+    out, written, first, second = finished
+    assert (first.code, first.survivors) == (130, []), first.output
+    assert (second.code, second.survivors) == (0, []), second.output
+    assert written == {file: file.stat().st_mtime_ns for file in written}
+    receipts = [json.loads(file.read_text()) for file in out.glob("residuals/*/*.receipt.json")]
+    assert sorted(int(image) for receipt in receipts for image in receipt["ids"]) == [*range(1, 13)]
+    check_results(out)
+
+
+def test_the_embedded_ray_keeps_to_loopback_and_keeps_quiet(finished):
+    *_, first, second = finished
+    assert second.addresses
+    assert not first.beyond_loopback | second.beyond_loopback
+    assert not [word for word in ("INFO", "Warning", ".cc:", "pid=") if word in second.output]
+
+
+def test_nothing_in_a_run_is_pickled(finished):
+    suffixes = {file.suffix for file in finished[0].rglob("[!.]*") if file.is_file()}
+    assert suffixes == {".json", ".jsonl", ".parquet", ".safetensors"}
+
+
+def test_a_moved_run_captions_as_its_evaluation_did(finished, sample, tmp_path, capsys, tiny_model):
+    run = shutil.copytree(finished[0], tmp_path / "moved")
+    stage = json.loads((run / "results.json").read_text())["methods"]["tuned"]["stage"]
+    evaluated = {row["id"]: row["text"] for row in Run.open(str(run)).finished(stage).rows()}
+
+    def captions(*flags):
+        main(["caption", str(sample / "test"), "--run", str(run), *flags])
+        rows = map(json.loads, capsys.readouterr().out.splitlines())
+        return {str(row["image_id"]): row["caption"] for row in rows}
+
+    assert captions() == evaluated
+    assert captions("--method", "save:layer=1,alpha=1+psrd:tau=100") != captions("--method", "base")
+    with pytest.raises(SystemExit, match="differ"):
+        captions("--model", tiny_model("llava_next", 1))
+
+
+def test_a_finished_run_needs_no_ray_and_refuses_to_test_on_what_it_learnt_from(
+    finished, flags, sample, monkeypatch, capsys
+):
+    monkeypatch.setattr("ray.init", None)
+    out = ["--out", str(finished[0]), "--cluster.shard-size", "1"]
+    main(["run", *flags, *out])
+    assert "CHAIR_S" in capsys.readouterr().out
+    pope = ["--benchmark", "pope", "--truth", str(sample), "--split", "train", "--methods", "psrd"]
+    with pytest.raises(SystemExit, match="has learnt from 12 of these images"):
+        main(["eval", "--data", str(sample), *out, *pope])
+
+
+def test_another_family_and_a_benchmark_with_a_learnt_baseline(
+    flags, tiny_model, sample, tmp_path, capsys
+):
+    main(["run", *flags, "--model", tiny_model("qwen2_vl"), "--out", str(tmp_path)])
+    check_results(tmp_path)
+
+    pope = ["--truth", str(sample), "--split", "test"]
+    vti = ["--methods", "vti", "--vti.masks", "1"]
+    main(
+        ["eval", "--data", str(sample), "--out", str(tmp_path), "--benchmark", "pope", *pope, *vti]
+    )
+    reported = json.loads((tmp_path / "results-pope.json").read_text())["methods"]["vti"]
+    assert reported["seconds"] > 0 < reported["tokens"] <= 16
+    assert Run.open(str(tmp_path)).settings.max_new_tokens == 24
+
+    capsys.readouterr()
+    main(["score", "pope", str(tmp_path / "answers/pope-vti.jsonl"), *pope, "--json"])
+    assert json.loads(capsys.readouterr().out).items() <= reported.items()

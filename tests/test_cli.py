@@ -1,0 +1,86 @@
+"""The commands that need no Ray, and the mistakes that are refused before it starts."""
+
+import json
+import shutil
+
+import pytest
+
+from unmirage.engine.method import BASE
+from unmirage.workflows.cli import main
+from unmirage.workflows.config import Config, EvalConfig, parse
+
+
+def refusal(*argv):
+    with pytest.raises(SystemExit) as caught:
+        main([str(word) for word in argv])
+    assert "\n" not in caught.value.code
+    return caught.value.code
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--data", "nowhere"], "--data nowhere is not a folder"),
+        (["--model", "no/such/model"], "--model no/such/model is neither a folder nor"),
+        (["--record.layers", "1", "4"], "--record.layers 4 is out of range: the model has 0 to 3"),
+        (["--sharegpt4v", "absent.json"], "cannot read absent.json"),
+        (["--vocabulary", "absent.txt"], "cannot read absent.txt"),
+        (["--reward.backbone", "ViT-Z"], "--reward.backbone ViT-Z was not found"),
+        (["--sae.k", "0"], "k must be above 0"),
+        (["--methods", "vcd:alfa=1"], "method vcd:alfa=1: alfa"),
+        (["--methods", "opera"], "there is no method 'opera'"),
+        (["--config", "absent.yaml"], "cannot read absent.yaml"),
+    ],
+)
+def test_a_mistake_is_one_line_before_ray_starts(
+    flags, message, sample, tiny_model, tiny_clip, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("ray.init", None)
+    sound = ["--data", sample, "--out", tmp_path, "--model", tiny_model("smolvlm")]
+    assert message in refusal("run", *sound, "--reward.backbone", tiny_clip, *flags)
+
+
+def test_a_missing_image_or_stage_is_named(sample, tiny_model, tmp_path):
+    data = shutil.copytree(sample, tmp_path / "data")
+    flags = "--data", data, "--out", tmp_path / "run", "--model", tiny_model("smolvlm")
+    assert "run `unmirage sae-train`" in refusal("tune", *flags)
+    (data / "test/000000000020.jpg").unlink()
+    assert "000000000020.jpg" in refusal("sae-train", *flags)
+
+
+def test_flags_override_yaml_which_overrides_the_benchmark(tmp_path):
+    (file := tmp_path / "c.yaml").write_text("prompt: Look.\nsae: {k: 4, epochs: 2}")
+    config = parse(Config, ["--config", str(file), "--sae.k", "8"], "", "")
+    assert (config.prompt, config.sae.k, config.sae.epochs) == ("Look.", 8, 2)
+    assert parse(EvalConfig, ["--benchmark", "pope"], "", "").max_new_tokens == 16
+    assert parse(EvalConfig, ["--benchmark=pope", "--max-new-tokens=2"], "", "").max_new_tokens == 2
+    file.write_text("sae: {kk: 4}")
+    assert "sae.kk" in refusal("run", "--config", file)
+
+
+def test_caption_writes_rows_in_order_that_score_reads(engine, sample, tmp_path, capsys):
+    files, out = sorted((sample / "test").iterdir()), tmp_path / "captions.jsonl"
+    flags = ["--model", engine.settings.model, "--dtype", "float32", "--max-new-tokens", "24"]
+    main(["caption", str(sample / "test"), *flags, "--method", "base", "--out", str(out)])
+    assert [json.loads(line) for line in out.read_text().splitlines()] == [
+        {"image": str(file), "image_id": int(file.stem), "caption": answer.text}
+        for file, answer in zip(files, engine.map(BASE.answer, files), strict=True)
+    ]
+    main(["score", "chair", str(out), "--truth", str(sample), "--json"])
+    assert json.loads(capsys.readouterr().out)["captions"] == 5
+
+
+def test_caption_goes_on_past_a_broken_image_and_then_fails(engine, pictures, tmp_path, capsys):
+    (tmp_path / "a.jpg").write_text("broken")
+    pictures[0].save(tmp_path / "b.jpg")
+    assert "1 of 2 images" in refusal("caption", tmp_path, "--model", engine.settings.model)
+    printed = capsys.readouterr()
+    assert json.loads(printed.out)["image_id"] == "b.jpg"
+    assert "a.jpg cannot be read" in printed.err
+    assert "unguarded" in printed.err
+
+
+@pytest.mark.parametrize("method", ["tuned", "psrd:tau=30"])
+def test_a_learnt_method_needs_a_run(engine, sample, method):
+    model = engine.settings.model
+    assert "--run" in refusal("caption", sample / "test", "--model", model, "--method", method)

@@ -1,0 +1,156 @@
+from dataclasses import replace
+from functools import partial
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from tests.engine.stock import Stock
+from unmirage.engine.method import BASE
+from unmirage.errors import UnmirageError
+from unmirage.sae.model import Codes, Sae, sae_file
+from unmirage.sae.probe import separation
+from unmirage.sae.record import record, without_outliers
+from unmirage.sae.shards import Activations
+from unmirage.sae.sparse import top_k
+from unmirage.sae.train import SaeLearner
+from unmirage.samples import Sample
+from unmirage.settings import RecordSettings, SaeSettings
+from unmirage.storage import Place
+from unmirage.training import ALONE, fit
+
+CPU = torch.device("cpu")
+SETTINGS = SaeSettings(expansion=4, k=3, epochs=3, batch_size=64, dead_after=200)
+
+
+def seeded(seed=0):
+    return torch.Generator().manual_seed(seed)
+
+
+def sparse_data(rows):
+    """[rows, 1, 16] Sums of two of 20 directions, far from the origin and from unit scale."""
+    random = seeded()
+    atoms, chosen = (
+        torch.randn(20, 16, generator=random),
+        torch.randint(20, (rows, 2), generator=random),
+    )
+    return (300 + 50 * (atoms[chosen] * torch.rand(rows, 2, 1, generator=random)).sum(1))[:, None]
+
+
+def stored(folder, rows, shards=3, **options):
+    parts = {Place.at(folder / f"{n}"): part for n, part in enumerate(rows.tensor_split(shards))}
+    for place, part in parts.items():
+        place.write_tensors({"residuals": part})
+    return Activations({place: len(part) for place, part in parts.items()}, **options)
+
+
+@pytest.mark.parametrize(("latents", "k"), [(1024, 8), (1000, 8), (64, 32)])
+def test_top_k_is_exact(latents, k):
+    scores = torch.randn(50, latents, generator=seeded())
+    values, indices = top_k(scores, k)
+    assert torch.equal(indices.sort().values, scores.topk(k).indices.sort().values)
+    assert torch.equal(values, scores.gather(1, indices))
+
+
+def test_the_sparse_products_equal_dense_ones_with_their_gradients():
+    x = sparse_data(40)[:, 0]
+    sae = Sae.around(x, 256, 4, seeded())
+
+    def dense():
+        scores = ((sae.scale * x - sae.b_dec) @ sae.W_enc.T + sae.b_enc).relu()
+        codes = torch.zeros_like(scores).scatter(1, *reversed(scores.topk(4)))
+        return (codes @ sae.W_dec + sae.b_dec) / sae.scale
+
+    results = []
+    for output in sae.decode(sae.encode(x)), dense():
+        loss = ((output - x) * sae.scale).square().sum()
+        results.append((output, torch.autograd.grad(loss, list(sae.parameters()))))
+    assert_close(*results, atol=1e-3, rtol=1e-4)
+
+
+def test_training_learns_a_dictionary_that_loads_with_its_scale(tmp_path):
+    data = stored(tmp_path, sparse_data(4000))
+    learner = SaeLearner(data, [7], replace(SETTINGS, epochs=12, learning_rate=0.01), 0, CPU)
+    fit(learner, Place.at(tmp_path / "checkpoint"))
+    measured = learner.finish(Place.at(tmp_path))["layers"]["7"]
+    assert measured["fvu"] < 0.1
+    sae, x = Sae.load(sae_file(Place.at(tmp_path), 7)), data.held_out()[:, 0]
+    fvu = (sae.decode(sae.encode(x)) - x).square().sum() / (x - x.mean(0)).square().sum()
+    assert fvu.item() == pytest.approx(measured["fvu"])
+
+
+def test_a_dead_latent_gets_a_gradient_and_comes_back(tmp_path):
+    settings = replace(SETTINGS, expansion=1, epochs=20, learning_rate=0.01)
+    learner = SaeLearner(stored(tmp_path, sparse_data(2000)), [0], settings, 0, CPU)
+    (sae,), batch = learner.saes, next(learner.batches(0))
+    sae.b_enc.data[5] = -1.0
+    learner.loss(batch, ALONE).backward()
+    assert not sae.W_enc.grad[5].any()
+    learner.idle[0, 5] = settings.dead_after
+    learner.loss(batch, ALONE).backward()
+    assert sae.W_enc.grad[5].any()
+    fit(learner, Place.at(tmp_path / "checkpoint"))
+    codes = sae.encode(learner.data.held_out()[:, 0])
+    assert 5 in codes.indices[codes.values > 0]
+
+
+def test_stop_and_resume_equals_an_uninterrupted_run(tmp_path):
+    data = stored(tmp_path, sparse_data(1000))
+    whole, first, second = (SaeLearner(data, [0], SETTINGS, 0, CPU) for _ in range(3))
+    fit(whole, Place.at(tmp_path / "unused"))
+
+    def stop(step):
+        if step == 20:
+            raise KeyboardInterrupt
+
+    checkpoint, steps = Place.at(tmp_path / "checkpoint"), []
+    with pytest.raises(KeyboardInterrupt):
+        fit(first, checkpoint, on_step=stop, checkpoint_seconds=0)
+    fit(second, checkpoint, on_step=steps.append)
+    assert steps == list(range(21, whole.steps + 1))
+    assert_close(second.state_dict(), whole.state_dict(), atol=0, rtol=0)
+
+
+def test_a_loss_that_is_not_finite_stops_training(tmp_path):
+    learner = SaeLearner(stored(tmp_path, sparse_data(100)), [0], SETTINGS, 0, CPU)
+    learner.saes[0].b_dec.data[0] = torch.inf
+    with pytest.raises(UnmirageError, match="not finite at step 0"):
+        fit(learner, Place.at(tmp_path / "checkpoint"))
+
+
+def test_fewer_rows_than_a_batch_still_train(tmp_path):
+    learner = SaeLearner(stored(tmp_path, sparse_data(5), shards=1), [0], SETTINGS, 0, CPU)
+    assert [len(batch) for batch in learner.batches(0)] == [5, 5, 5]
+
+
+@pytest.mark.parametrize("buffer_bytes", [1, 2**30])
+def test_an_epoch_has_each_training_row_once_and_no_held_out_one(tmp_path, buffer_bytes):
+    data = stored(tmp_path, torch.arange(300.0)[:, None, None], buffer_bytes=buffer_bytes)
+    batches = data.batches(15, seed=0)
+    epoch = torch.cat([next(batches) for _ in range(data.rows // 15)]).flatten().tolist()
+    assert epoch != sorted(epoch)
+    assert sorted(epoch + data.held_out().flatten().tolist()) == list(range(300))
+
+
+def test_the_separation_score_is_the_difference_of_firing_rates():
+    indices = torch.tensor([[0, 1], [0, 2], [1, 2], [0, 1]])
+    values = torch.tensor([[1.0, 1], [1, 0], [1, 1], [0, 1]])
+    scores = separation(Codes(values, indices), torch.tensor([True, True, False, False]), 4)
+    assert scores.tolist() == [1, -0.5, -0.5, 0]
+
+
+def test_recording_keeps_the_real_tokens_and_captions_an_image_that_has_none(engine, pictures):
+    stock, settings = Stock(engine), RecordSettings(layers=(0, 2))
+    given = engine.family.answer_tokens("A cat. A dog.")
+    own = engine.map(BASE.answer, pictures[:1])[0].tokens[: engine.settings.max_new_tokens - 1]
+    for captions, tokens in [(("A cat.", "A dog."), given), ((), own)]:
+        job = partial(record, sample=Sample("", "", captions), settings=settings)
+        outputs = stock.forward(pictures[0], engine.settings.prompt, tokens)[1]
+        expected = torch.stack([outputs[0], outputs[2]], dim=1)[1:].cpu()
+        assert_close(engine.map(job, pictures)[0], expected, atol=2e-3, rtol=1e-3)
+
+
+def test_a_token_that_is_huge_at_one_layer_goes_from_all():
+    states = torch.ones(5, 2, 4)
+    states[3, 1] *= 78
+    assert torch.equal(without_outliers(states, 10), torch.ones(4, 2, 4))

@@ -1,0 +1,54 @@
+"""Reads what users call a method: `tuned`, `vcd`, `vcd:alpha=0.5` or `save+vcd`."""
+
+from dataclasses import asdict
+
+from pydantic import TypeAdapter, ValidationError
+
+from unmirage.errors import UnmirageError
+from unmirage.methods import METHODS, Recipe, learnt_from
+from unmirage.run import Run
+
+SEARCHED = ("tuned", "save", "psrd", "save+psrd")
+"""Alone, each of these names the best such trial of a run's search."""
+
+
+def recipe_named(name: str, run: Run | None) -> Recipe:
+    if name == "base":
+        return {}
+    if name in SEARCHED:
+        return _searched(name, run)
+    recipe: Recipe = {}
+    for part in name.split("+"):
+        recipe |= _searched(part, run) if part in SEARCHED else _spelt_out(part)
+    return recipe
+
+
+def check_name(name: str) -> None:
+    """Refuses a misspelt method before the run that it needs exists."""
+    for part in name.split("+"):
+        if part not in ("base", *SEARCHED):
+            _spelt_out(part)
+
+
+def _spelt_out(text: str) -> Recipe:
+    name, _, listed = text.partition(":")
+    if name not in METHODS:
+        known = dict.fromkeys(["base", *SEARCHED, *METHODS])
+        raise UnmirageError(f"there is no method {name!r}: choose from {', '.join(known)}")
+    given = dict(pair.partition("=")[::2] for pair in listed.split(",") if pair)
+    try:
+        return {name: asdict(TypeAdapter(METHODS[name]).validate_python(given))}  # type: ignore[call-overload]
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise UnmirageError(f"method {text}: {first['loc'][0]}: {first['msg'].lower()}") from error
+
+
+def _searched(name: str, run: Run | None) -> Recipe:
+    if run is None:
+        raise UnmirageError(f"method {name} is learnt: give the --run that `unmirage run` made")
+    search = run.finished("search").summary
+    if search["learnt_from"] != learnt_from(SEARCHED, run):
+        raise UnmirageError(f"{run.folder} was retrained after its search: run `unmirage tune`")
+    if name not in search["recipes"]:
+        raise UnmirageError(f"no trial of {run.folder} tried {name}: raise --search.trials")
+    return search["recipes"][name]
