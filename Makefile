@@ -14,7 +14,7 @@ test: install
 
 # The engine leans on the blocks' signatures, which change between releases.
 test-oldest: $(OLDEST)
-	PYTHONPATH=$(OLDEST) $(BIN)/pytest tests/engine
+	PYTHONPATH=$(OLDEST) PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/pytest tests/engine
 
 lint: install
 	$(BIN)/ruff check .

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, fields, is_dataclass
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -21,7 +21,7 @@ _COMMANDS = {
 
 
 def digest(value: Any) -> str:
-    plain = json.dumps(value, sort_keys=True, default=lambda v: asdict(v) if is_dataclass(v) else v)
+    plain = json.dumps(value, sort_keys=True, default=asdict)
     return hashlib.sha256(plain.encode()).hexdigest()[:16]
 
 
@@ -85,12 +85,12 @@ class Run:
         return ModelSettings(**self._index()["model"])
 
     def begin(self, settings: ModelSettings, fingerprint: str, model: str) -> None:
-        stages = {}
+        stages: dict[str, str] = {}
         if self.exists():
             self.require_weights(fingerprint, model)
             stages = self._index()["stages"]
-        model = {field.name: getattr(settings, field.name) for field in fields(ModelSettings)}
-        index = {"format": FORMAT, "model": model, "weights": fingerprint, "stages": stages}
+        recorded = {field.name: getattr(settings, field.name) for field in fields(ModelSettings)}
+        index = {"format": FORMAT, "model": recorded, "weights": fingerprint, "stages": stages}
         (self.folder / "run.json").write_json(index)
 
     def require_weights(self, fingerprint: str, model: str) -> None:

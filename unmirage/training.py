@@ -78,6 +78,7 @@ def fit(
         if not team.sum(loss.detach()).isfinite():
             raise UnmirageError(f"the loss is not finite at step {step}: lower the learning rate")
         for parameter in learner.parameters():
+            assert parameter.grad is not None
             team.sum(parameter.grad)
         optimizer.step()
         with torch.no_grad():

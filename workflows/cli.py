@@ -47,8 +47,7 @@ def _dispatch(command: str, argv: Sequence[str]) -> None:
     if command == "score":
         import_module(module).main(argv)
         return
-    from unmirage.workflows.config import CaptionConfig, Config, DemoConfig, EvalConfig, parse
+    from unmirage.workflows.config import CONFIGS, Config, parse
 
-    kind = {"caption": CaptionConfig, "demo": DemoConfig, "eval": EvalConfig}.get(command, Config)
-    config = parse(kind, argv, f"unmirage {command}", COMMANDS[command])
+    config = parse(CONFIGS.get(command, Config), argv, f"unmirage {command}", COMMANDS[command])
     import_module(module).main(config)

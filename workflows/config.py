@@ -100,6 +100,13 @@ class CaptionConfig(Command):
     """A JSON Lines file. By default the rows are printed."""
 
 
+CONFIGS: dict[str, type[Command]] = {
+    "caption": CaptionConfig,
+    "demo": DemoConfig,
+    "eval": EvalConfig,
+}
+"""The commands that take something other than Config."""
+
 C = TypeVar("C", bound=Command)
 
 
@@ -113,7 +120,8 @@ def parse(kind: type[C], argv: Sequence[str], name: str, description: str) -> C:
     known, _ = early.parse_known_args(argv)
 
     values = _read_yaml(known.config) if known.config else {}
-    if (benchmark := known.benchmark or values.get("benchmark")) in get_args(BenchmarkName):
+    benchmark: Any = known.benchmark or values.get("benchmark")
+    if benchmark in get_args(BenchmarkName):
         from unmirage.metrics.benchmark import benchmark_class
 
         values.setdefault("max_new_tokens", benchmark_class(benchmark).max_new_tokens)

@@ -50,5 +50,6 @@ class SmolVlm(Family):
         side = math.isqrt(self.processor.image_seq_len)
         boxes = [[0.0, 0.0, 1.0, 1.0]]
         if tags := re.findall(r"<row_(\d+)_col_(\d+)>", self.tokenizer.decode(vision.ids)):
-            boxes = grid(*map(int, tags[-1])).flatten(0, 1).tolist() + boxes
+            rows, columns = map(int, tags[-1])
+            boxes = grid(rows, columns).flatten(0, 1).tolist() + boxes
         return torch.cat([grid(side, side, box).flatten(0, 1) for box in boxes])

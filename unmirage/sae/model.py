@@ -45,7 +45,7 @@ class Sae(nn.Module):
             sae.W_enc.copy_(sae.W_dec)
             # The k directions overlap, so their plain sum overshoots: fit its length.
             target, guess = sae._centred(x), sae._centred(sae.decode(sae.encode(x)))
-            sae.W_enc *= (target * guess).sum() / guess.square().sum().clamp(min=1e-12)
+            sae.W_enc.mul_((target * guess).sum() / guess.square().sum().clamp(min=1e-12))
         return sae
 
     def encode(self, x: Tensor) -> Codes:

@@ -41,7 +41,8 @@ def rank_features(
     found = read_joined(answers)
     states, said_yes = found["residuals"], found["said_yes"]
     correct = said_yes == found["present"]
-    rankings, directions = {}, {}
+    rankings = {}
+    directions: dict[str, Tensor] = {}
     for layer, x in zip(layers, states.unbind(1), strict=True):
         sae = Sae.load(sae_file(saes, layer))
         scores = separation(sae.encode(x.float()), correct, len(sae.W_dec))

@@ -12,11 +12,11 @@ from unmirage.settings import RecordSettings
 async def record(scene: Scene, sample: Sample, settings: RecordSettings) -> Tensor:
     """[tokens, layers, d] An image with no caption gets the model's own."""
     if sample.captions:
-        states = await _read_captions(scene, sample, settings.layers)
+        parts = await _read_captions(scene, sample, settings.layers)
     else:
-        states = await _write_caption(scene, settings.layers)
+        parts = await _write_caption(scene, settings.layers)
     # The first token soaks up attention and says nothing of the input.
-    states = without_outliers(torch.cat(states)[1:].cpu(), settings.outlier_ratio)
+    states = without_outliers(torch.cat(parts)[1:].cpu(), settings.outlier_ratio)
     random = torch.Generator().manual_seed(int(scene.digest[:8], 16))
     sampled = torch.randperm(len(states), generator=random)[: settings.tokens_per_image]
     return states[sampled.sort().values]

@@ -68,7 +68,7 @@ class SaeLearner(Learner[Tensor]):
 
     def constrain(self) -> None:
         for sae in self.saes:
-            sae.W_dec /= sae.W_dec.norm(dim=1, keepdim=True)
+            sae.W_dec.div_(sae.W_dec.norm(dim=1, keepdim=True))
 
     @torch.no_grad()
     def finish(self, folder: Place) -> dict[str, Any]:
