@@ -116,14 +116,14 @@ def _start(home: Path) -> None:
 def _quiet_backend() -> Iterator[None]:
     """Ray's C++ logger warns of Ray Data's own actors, and announces being told not to."""
     os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
-    stdout = os.dup(1)
+    stderr = os.dup(2)
     with Path(os.devnull).open("w") as nowhere:
-        os.dup2(nowhere.fileno(), 1)
+        os.dup2(nowhere.fileno(), 2)
     try:
         yield
     finally:
-        os.dup2(stdout, 1)
-        os.close(stdout)
+        os.dup2(stderr, 2)
+        os.close(stderr)
 
 
 def _silence() -> None:

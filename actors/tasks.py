@@ -58,7 +58,7 @@ class EngineTask(Task, Generic[T]):
         skipped = {sample.id: str(why) for sample, why in pairs if isinstance(why, ImageError)}
         notes = {
             "seconds": time.perf_counter() - engine.encoder.seconds - started,
-            "precision": str(engine.family.model.dtype).removeprefix("torch."),
+            "precision": str(engine.family.dtype).removeprefix("torch."),
             "batch_size": engine.batch_size(rows),
         }
         kept = [(sample, result) for sample, result in pairs if not isinstance(result, ImageError)]

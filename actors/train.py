@@ -6,7 +6,6 @@ import tempfile
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import ray
@@ -103,8 +102,9 @@ class _FileBackend(Backend):
     def on_start(self, workers: Any, config: _FileRendezvous) -> None:
         if len(workers) > 1:
             url = f"file://{config.folder}/{uuid.uuid4().hex}"
-            join = partial(_join, "nccl" if config.cuda else "gloo", url, len(workers))
-            ray.get([workers.execute_single_async(i, join, i) for i in range(len(workers))])
+            shared = "nccl" if config.cuda else "gloo", url, len(workers)
+            ranks = range(len(workers))
+            ray.get([workers.execute_single_async(rank, _join, *shared, rank) for rank in ranks])
 
 
 def _join(backend: str, url: str, size: int, rank: int) -> None:

@@ -29,6 +29,7 @@ def refusal(*argv):
         (["--sae.k", "0"], "k must be above 0"),
         (["--methods", "vcd:alfa=1"], "method vcd:alfa=1: alfa"),
         (["--methods", "opera"], "there is no method 'opera'"),
+        (["--out", "session/runtime_resources/job/run"], "would vanish with the job"),
         (["--config", "absent.yaml"], "cannot read absent.yaml"),
     ],
 )

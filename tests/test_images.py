@@ -39,6 +39,8 @@ def test_a_truncated_or_oversized_file_is_named(tmp_path, pictures, monkeypatch)
     (tmp_path / "cut.jpg").write_bytes(whole.read_bytes()[:-300])
     with pytest.raises(ImageError, match=r"cut\.jpg cannot be read"):
         load_image(tmp_path / "cut.jpg")
+    with pytest.raises(ImageError, match="200 times as long"):
+        load_image(Image.new("RGB", (201, 1)))
     monkeypatch.setattr(images, "MAX_PIXELS", 100)
     with pytest.raises(ImageError, match=r"whole\.jpg has over 100 pixels"):
         load_image(whole)

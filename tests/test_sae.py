@@ -17,7 +17,7 @@ from unmirage.sae.train import SaeLearner
 from unmirage.samples import Sample
 from unmirage.settings import RecordSettings, SaeSettings
 from unmirage.storage import Place
-from unmirage.training import ALONE, fit
+from unmirage.training import ALONE, Team, fit
 
 CPU = torch.device("cpu")
 SETTINGS = SaeSettings(expansion=4, k=3, epochs=3, batch_size=64, dead_after=200)
@@ -109,6 +109,21 @@ def test_stop_and_resume_equals_an_uninterrupted_run(tmp_path):
     fit(second, checkpoint, on_step=steps.append)
     assert steps == list(range(21, whole.steps + 1))
     assert_close(second.state_dict(), whole.state_dict(), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("rows", [5, 1])
+def test_two_workers_shares_of_an_uneven_batch_add_up_to_the_whole(tmp_path, rows):
+    class Apart(Team):
+        def sum(self, tensor):
+            return tensor
+
+    learner = SaeLearner(stored(tmp_path, sparse_data(100)), [0], SETTINGS, 0, CPU)
+    batch, weights = next(learner.batches(0))[:rows], list(learner.parameters())
+    whole, first, second = (
+        torch.autograd.grad(learner.loss(batch, team), weights)
+        for team in (ALONE, Apart(0, 2), Apart(1, 2))
+    )
+    assert_close([a + b for a, b in zip(first, second, strict=True)], whole)
 
 
 def test_a_loss_that_is_not_finite_stops_training(tmp_path):

@@ -1,6 +1,7 @@
 """Image files as upright RGB pictures."""
 
 import hashlib
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -11,18 +12,21 @@ from unmirage.records import normal_id
 from unmirage.samples import IMAGE_SUFFIXES, Sample
 
 MAX_PIXELS = 160_000_000
+MAX_ASPECT = 200
 
 ImageLike = Image.Image | str | Path
 
 
 def load_image(source: ImageLike) -> Image.Image:
     """The picture as a viewer shows it: rotated, 8-bit, and on white where it is transparent."""
-    if isinstance(source, Image.Image):
-        return _as_rgb(source)
     try:
-        with Image.open(source) as image:
+        with (
+            nullcontext(source) if isinstance(source, Image.Image) else Image.open(source) as image
+        ):
             if image.width * image.height > MAX_PIXELS:
                 raise ImageError(f"{source} has over {MAX_PIXELS:,} pixels: scale it down")
+            if max(image.size) > MAX_ASPECT * min(image.size):
+                raise ImageError(f"{source} is over {MAX_ASPECT} times as long as wide: crop it")
             return _as_rgb(image)
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise ImageError(f"{source} cannot be read as an image: {error}") from error

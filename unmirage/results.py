@@ -9,7 +9,7 @@ from unmirage.metrics.chair import compare, cut_to_length, tally, wilcoxon
 from unmirage.metrics.vocabulary import Vocabulary
 from unmirage.run import Stage
 
-Table = dict[str, dict[str, Any]]
+Results = dict[str, dict[str, Any]]
 """Each method's figures, by its name."""
 
 
@@ -17,7 +17,7 @@ def chair_table(
     captions: Mapping[str, Mapping[str, str]],
     truth: Mapping[str, frozenset[str]],
     vocabulary: Vocabulary,
-) -> Table:
+) -> Results:
     """`captions` go by method, "base" among them, and then by image."""
     base = tally(captions["base"], truth, vocabulary)
     table = {"base": asdict(base.scores())}

@@ -6,7 +6,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
-from typing import Any
 
 from unmirage.actors.tasks import Respond
 from unmirage.errors import UnmirageError
@@ -15,7 +14,7 @@ from unmirage.methods.names import recipe_named
 from unmirage.metrics.benchmark import load
 from unmirage.metrics.captioning import Chair
 from unmirage.metrics.chair import truth_of
-from unmirage.results import Table, chair_table, costs
+from unmirage.results import Results, chair_table, costs
 from unmirage.run import FORMAT
 from unmirage.samples import Question, Sample
 from unmirage.workflows.cli import script
@@ -28,7 +27,7 @@ Answers = dict[str, dict[str, str]]
 """By method, and then by question."""
 
 
-def evaluate(pipeline: Pipeline) -> dict[str, Any]:
+def evaluate(pipeline: Pipeline) -> Results:
     """CHAIR on the test split."""
     samples, vocabulary = pipeline.splits.test, pipeline.vocabulary
     questions = [Question(sample.id, sample.path, pipeline.model.prompt) for sample in samples]
@@ -36,7 +35,7 @@ def evaluate(pipeline: Pipeline) -> dict[str, Any]:
     return compare(pipeline, "test", questions, lambda texts: chair_table(texts, truth, vocabulary))
 
 
-def evaluate_benchmark(pipeline: Pipeline, config: EvalConfig) -> dict[str, Any]:
+def evaluate_benchmark(pipeline: Pipeline, config: EvalConfig) -> Results:
     if config.benchmark is None or config.truth is None:
         raise UnmirageError("--benchmark and --truth go together")
     benchmark = load(config.benchmark, config.truth, config)
@@ -44,7 +43,7 @@ def evaluate_benchmark(pipeline: Pipeline, config: EvalConfig) -> dict[str, Any]
     if isinstance(benchmark, Chair):
         questions = [replace(question, text=config.prompt) for question in questions]
 
-    def score(answers: Answers) -> Table:
+    def score(answers: Answers) -> Results:
         if isinstance(benchmark, Chair):
             labels = benchmark.labels
             return chair_table(answers, labels.truth(answers["base"]), labels.vocabulary)
@@ -57,9 +56,9 @@ def compare(
     pipeline: Pipeline,
     title: str,
     questions: Sequence[Question],
-    score: Callable[[Answers], Table],
+    score: Callable[[Answers], Results],
     leave_out_seen: bool = False,
-) -> dict[str, Any]:
+) -> Results:
     run, recipes = pipeline.run, recipes_of(pipeline)
     by_image = defaultdict(list)
     for question in questions:

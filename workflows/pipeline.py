@@ -141,7 +141,7 @@ def _summarize(receipts: list[pool.Receipt], samples: int) -> dict[str, Any]:
     skipped = {key: why for receipt in receipts for key, why in receipt.skipped.items()}
     for why in skipped.values():
         say(f"skipped: {why}")
-    if len(skipped) > max(1, MAX_SKIPPED_SHARE * samples):
+    if len(skipped) > min(samples - 1, max(1, MAX_SKIPPED_SHARE * samples)):
         raise UnmirageError(
             f"{len(skipped)} of {samples} images cannot be read: mend or remove them"
         )

@@ -7,6 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from unmirage.results import Results
 from unmirage.run import Run, Stage
 
 _CHAIR = {
@@ -17,12 +18,8 @@ _CHAIR = {
     "words": "words",
     "repetition": "repeats",
 }
-_COSTS = {
-    "tokens": "tokens",
-    "decoded_tokens": "decoded",
-    "cut_off": "% cut off",
-    "seconds": "seconds",
-}
+_INTERVALS = ("chair_s", "chair_i", "chair_i_distinct", "recall")
+_COSTS = {"tokens": "tokens", "cut_off": "% cut", "seconds": "seconds"}
 
 
 def console() -> Console:
@@ -36,29 +33,37 @@ def console() -> Console:
 def print_summary(run: Run) -> None:
     table = Table("stage", "time", "outcome", box=box.SIMPLE_HEAD)
     for name, stage in run.stages().items():
-        table.add_row(name, str(timedelta(seconds=round(stage.seconds))), _outcome(stage))
+        if stage.done:
+            table.add_row(name, str(timedelta(seconds=round(stage.seconds))), _outcome(stage))
     console().print(table)
     print(f"The run is in {run.folder}")
 
 
-def print_results(methods: dict[str, dict[str, Any]]) -> None:
+def print_results(methods: Results) -> None:
     base = methods["base"]
-    paired = "chair_s" in base
-    columns = _CHAIR if paired else {k: k for k, v in base.items() if isinstance(v, float | int)}
-    columns = {k: v for k, v in columns.items() if k not in _COSTS} | _COSTS
-    table = Table("method", *columns.values(), box=box.SIMPLE_HEAD)
+    if "chair_s" not in base:
+        numbers = [key for key, value in base.items() if isinstance(value, float | int)]
+        _print_table(methods, {key: key for key in numbers if key != "decoded_tokens"} | _COSTS)
+        return
+    rows = {}
     for name, scores in methods.items():
-        table.add_row(name, *(_cell(scores, key) for key in columns))
-        if control := scores.get("length_matched"):
-            table.add_row("  base, as short", *(_cell(control, key) for key in columns))
-    console().print(table)
-    if paired:
-        print(
-            f"{base['captions']} images; vocabulary: {base['vocabulary']}. "
-            "In brackets, the 95% interval of the change from the base model."
-        )
-    if paired and "tuned" in methods:
+        rows[name] = scores
+        if scores["recipe"]:
+            rows[f"base as short as {name}"] = scores["length_matched"]
+    _print_table(rows, _CHAIR | _COSTS)
+    if changes := {name: scores["change"] for name, scores in methods.items() if scores["recipe"]}:
+        print("The change from the base model, as a 95% interval:")
+        _print_table(changes, {key: _CHAIR[key] for key in _INTERVALS})
+    print(f"{base['captions']} images; vocabulary: {base['vocabulary']}.")
+    if "tuned" in methods:
         print(_conclusion(methods["tuned"]))
+
+
+def _print_table(rows: Results, columns: dict[str, str]) -> None:
+    table = Table("method", *columns.values(), box=box.SIMPLE_HEAD, padding=0)
+    for name, values in rows.items():
+        table.add_row(name, *(_cell(values.get(key, "")) for key in columns))
+    console().print(table)
 
 
 def _conclusion(tuned: dict[str, Any]) -> str:
@@ -69,11 +74,13 @@ def _conclusion(tuned: dict[str, Any]) -> str:
     return "These images do not show that the tuned method hallucinates less."
 
 
-def _cell(scores: dict[str, Any], key: str) -> str:
-    value = scores.get(key, "")
-    text = f"{value:.1f}" if isinstance(value, float) else str(value)
-    span = scores.get("change", {}).get(key)
-    return f"{text}\n[{span['low']:+.1f}, {span['high']:+.1f}]" if span else text
+def _cell(value: object) -> str:
+    match value:
+        case {"low": low, "high": high}:
+            return f"{low:+.1f} to {high:+.1f} "
+        case float():
+            return f"{value:.1f}"
+    return str(value)
 
 
 def _outcome(stage: Stage) -> str:

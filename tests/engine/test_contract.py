@@ -1,5 +1,6 @@
 """What every family must do. The reference is always the stock transformers model."""
 
+from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -8,8 +9,11 @@ from PIL import Image
 from torch.testing import assert_close
 
 from tests import tiny
-from unmirage.engine.method import BASE, Method
+from unmirage.engine.engine import Engine
+from unmirage.engine.method import BASE, Method, Request
 from unmirage.engine.scene import Branch
+from unmirage.methods import build
+from unmirage.methods.kit import Kit
 from unmirage.methods.psrd import Psrd, ScoutAndProject
 from unmirage.methods.save import steer
 from unmirage.questions import ask
@@ -161,3 +165,28 @@ def test_psrd_that_rejects_every_retry_gives_the_base_output(engine, pictures):
     assert len(seen) > 4 * len(pictures)
     assert retried == answers(engine, BASE, pictures)
     assert engine.decoder.cache.in_use == 0
+
+
+def test_no_image_takes_more_tokens_than_planned(engine):
+    images = [Image.new("RGB", size) for size in [(300, 300), (300, 90), (90, 300)]]
+    prompts = engine.map(lambda scene: scene.prompt(Branch("describe")), images)
+    assert 0 < max(len(prompt.slots) for prompt in prompts) <= engine.family.max_image_tokens
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_half_precision_stays_near_float32_under_edits_and_rules(engine, pictures, dtype):
+    def logits(engine):
+        recipe = {"vista": {}, "devils": {}, "vcd": {"alpha": 0.2, "cutoff": 0}}
+        parts = build(recipe, Kit(engine)).parts
+
+        async def job(scene):
+            branch = Branch(PROMPTS[0])
+            for part in parts:
+                branch = await part.prepare(scene, branch)
+            return await Request(scene, branch, parts, LIMIT).logits(scene.lane, [30, 31])
+
+        return torch.cat(engine.map(job, pictures[:2], rows=2))
+
+    half = Engine(replace(engine.settings, dtype=dtype))
+    assert half.family.dtype == getattr(torch, dtype)
+    assert torch.cosine_similarity(logits(half), logits(engine), dim=0) > 0.95

@@ -144,7 +144,8 @@ def test_a_model_placed_by_accelerate_gives_the_same_answers(
     def spread(*args):
         family = families.load_family(*args)
         blocks = {f"model.text_model.layers.{n}": "disk" for n in (2, 3)}
-        rest = {n: "cpu" for n, _ in family.model.named_parameters() if n[:25] not in blocks}
+        owners = (name.rpartition(".")[0] for name, _ in family.model.named_parameters())
+        rest = {owner: "cpu" for owner in owners if not owner.startswith(tuple(blocks))}
         dispatch_model(family.model, rest | blocks, offload_dir=str(tmp_path))
         return family
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import ipaddress
+import signal
 import socket
 import subprocess
 import sys
@@ -41,11 +42,18 @@ def addresses_of(pids):
     return {end.ip for held in sockets for end in (held.laddr, held.raddr) if end}
 
 
+def heed_ctrl_c():
+    """A test run in the background inherits SIGINT as ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def watch(*command, meanwhile=lambda process: None, also=None, timeout=400, **options):
     """Runs `command` to its end. `also` is a further process whose sockets count."""
     addresses, seen, deadline = set(), set(), time.monotonic() + timeout
     with tempfile.TemporaryFile("w+") as log:
-        process = subprocess.Popen(list(map(str, command)), stdout=log, stderr=log, **options)
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=log, stderr=log, preexec_fn=heed_ctrl_c, **options
+        )
         try:
             while process.poll() is None and time.monotonic() < deadline:
                 seen.update(ours := family_of(process.pid))

@@ -84,15 +84,11 @@ def test_a_job_trains_on_two_workers_the_sae_that_one_would(submit, sample, tiny
     assert_close(trained.state_dict(), alone.saes[1].state_dict(), atol=1e-3, rtol=1e-3)
 
 
-@pytest.mark.parametrize(
-    ("flags", "message"),
-    [(["--device", "cuda"], "the cluster cannot hold"), (["--out", "run"], "would vanish")],
-)
-def test_a_job_that_cannot_work_fails_with_one_line(
-    submit, sample, tiny_model, tmp_path, flags, message
+def test_a_job_that_the_cluster_cannot_hold_fails_with_one_line(
+    submit, sample, tiny_model, tmp_path
 ):
     sound = "--data", sample, "--out", tmp_path, "--model", tiny_model("smolvlm")
-    job = submit("workflows/sae_train.py", *sound, *flags)
+    job = submit("workflows/sae_train.py", *sound, "--device", "cuda")
     assert job.code != 0
-    assert message in job.output
+    assert "the cluster cannot hold" in job.output
     assert "Traceback" not in job.output

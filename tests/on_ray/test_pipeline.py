@@ -14,7 +14,15 @@ from unmirage.workflows.cli import main
 @pytest.fixture(scope="module")
 def flags(sample, tiny_clip):
     small = "--max-new-tokens 24 --elicit.max-new-tokens 24 --search.trials 3 --sae.k 4"
-    return ["--data", str(sample), "--reward.backbone", tiny_clip, *small.split()]
+    return [
+        "--data",
+        str(sample),
+        "--dtype",
+        "float32",
+        "--reward.backbone",
+        tiny_clip,
+        *small.split(),
+    ]
 
 
 @pytest.fixture(scope="module")

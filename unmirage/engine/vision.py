@@ -76,7 +76,7 @@ class Encoder:
         # One image already fills a processor, and a second would only spill its caches.
         self.batch_size = 1 if family.model.device.type == "cpu" else 8
         preprocessing = family.processor.image_processor.to_json_string()
-        self._model_key = f"{fingerprint}{family.model.dtype}{preprocessing}{family.image_options}"
+        self._model_key = f"{fingerprint}{family.dtype}{preprocessing}{family.image_options}"
         self.seconds = 0.0
         """Spent on images that the cache lacked."""
 

@@ -59,6 +59,7 @@ class Family:
         self.settings = settings
         self.image_token = str(processor.image_token)
         self.image_token_id: int = self.tokenizer.convert_tokens_to_ids(self.image_token)
+        self.system_prompt = self._plain(settings.system_prompt)
         self._pieces: dict[int, str] = {}
 
     # Where things are
@@ -67,6 +68,11 @@ class Family:
     def decoder(self) -> Any:
         """The language model, with `embed_tokens`, `rotary_emb`, `layers` and `norm`."""
         return self.model.get_decoder()
+
+    @property
+    def dtype(self) -> torch.dtype:
+        """Not the whole model's, whose first parameter may be one that is kept in float32."""
+        return self.decoder.dtype
 
     @property
     def vision_layers(self) -> Sequence[nn.Module]:
@@ -102,8 +108,8 @@ class Family:
         return dict(inputs)
 
     def encode(self, images: Sequence[Tensors]) -> list[Vision]:
-        device, dtype = self.model.device, self.model.dtype
-        pixels = torch.cat([image["pixel_values"] for image in images]).to(device, dtype)
+        device = self.model.device
+        pixels = torch.cat([image["pixel_values"] for image in images]).to(device, self.dtype)
         layouts = torch.stack([self.layout(image) for image in images])
         features = self.features(pixels, layouts.to(device))
         spans = [image["input_ids"][0] for image in images]
@@ -133,7 +139,7 @@ class Family:
         """The whole prompt, up to where the answer starts."""
         content = [{"type": "image"}] * with_image + [{"type": "text", "text": text}]
         turns = [{"role": "user", "content": content}]
-        if system := self.settings.system_prompt:
+        if system := self.system_prompt:
             turns.insert(0, {"role": "system", "content": [{"type": "text", "text": system}]})
         return self.processor.apply_chat_template(turns, add_generation_prompt=True)
 

@@ -51,7 +51,7 @@ class InstructBlip(Family):
         return model.language_projection(queries[0][0, : self.max_image_tokens])
 
     def template(self, text: str, with_image: bool) -> str:
-        return f"{self.settings.system_prompt} {text}".strip()
+        return f"{self.system_prompt} {text}".strip()
 
     def tokenize(self, text: str, with_image: bool) -> list[int]:
         return [self.image_token_id] * with_image + super().tokenize(text, with_image)

@@ -19,13 +19,14 @@ class Qwen2Vl(Family):
     @property
     def max_image_tokens(self) -> int:
         images = self.processor.image_processor
-        return self.settings.max_pixels // (images.patch_size * images.merge_size) ** 2
+        most = self.image_options["size"]["longest_edge"]
+        return most // (images.patch_size * images.merge_size) ** 2
 
     @property
     def image_options(self) -> dict[str, Any]:
-        most = self.settings.max_pixels
-        least = min(most, self.processor.image_processor.size["shortest_edge"])
-        return {"size": {"shortest_edge": least, "longest_edge": most}}
+        """Both "edges" are areas in pixels."""
+        own, cap = self.processor.image_processor.size, self.settings.max_pixels
+        return {"size": {edge: min(own[edge], cap) for edge in ("shortest_edge", "longest_edge")}}
 
     def layout(self, image: Tensors) -> Tensor:
         return image["image_grid_thw"][0]

@@ -13,7 +13,7 @@ from unmirage.families.base import Family, Tensors, Vision, grid
 
 
 class SmolVlm(Family):
-    model_types = ("idefics3", "smolvlm")
+    model_types = ("idefics3",)
 
     @property
     def decoder(self) -> Any:

@@ -22,4 +22,5 @@ class Devils(Settings):
         return Method((Editing(ScoreEdit(layers, self.lift)),))
 
     def lift(self, scores: Tensor, on_image: Tensor) -> Tensor:
-        return scores + self.alpha * on_image * scores.abs().mean(dim=1, keepdim=True)
+        lifted = scores + self.alpha * scores.abs().mean(dim=1, keepdim=True)
+        return lifted.where(on_image, scores)
