@@ -42,6 +42,6 @@ def costs(stage: Stage) -> dict[str, Any]:
         "tokens": fmean(len(row["tokens"]) for row in rows),
         "decoded_tokens": fmean(row["decoded"] for row in rows),
         "cut_off": 100 * fmean(row["cut_off"] for row in rows),
-        "precision": sorted({note["precision"] for note in notes}),
+        "dtype": sorted({note["precision"] for note in notes}),
         "batch_size": sorted({note["batch_size"] for note in notes}),
     }
