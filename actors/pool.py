@@ -72,6 +72,8 @@ class _Actor:
         index, samples = read_shard(batch)
         name = f"{index:05}.{self.task.suffix}"
         file = self.folder / name
+        if _receipt_file(self.folder, index).exists():  # Ray retried a call that had gone through
+            return {"error": [""]}
         try:
             if self.meter.begin(name) > _ATTEMPTS:
                 raise UnmirageError(
@@ -91,7 +93,10 @@ def unfinished(samples: Sequence[Sample], size: int, folder: Place) -> dict[int,
     """The shards that have yet to be written, or that are no longer whole."""
     sizes = folder.sizes()
     whole = {
-        index for index, receipt in _receipts(folder) if sizes.get(receipt.file) == receipt.bytes
+        index
+        for index, receipt in _receipts(folder)
+        # What could not be read may have been mended, as by mounting a disk.
+        if sizes.get(receipt.file) == receipt.bytes and not receipt.skipped
     }
     shards = (samples[start : start + size] for start in range(0, len(samples), size))
     return {index: shard for index, shard in enumerate(shards) if index not in whole}
@@ -100,6 +105,8 @@ def unfinished(samples: Sequence[Sample], size: int, folder: Place) -> dict[int,
 def write_shards(
     task: Task, shards: dict[int, Sequence[Sample]], folder: Place, crew: Crew, meter: Meter
 ) -> None:
+    for index in shards:
+        _receipt_file(folder, index).delete()
     results = as_dataset(shards).map_batches(
         _Actor,
         fn_constructor_args=(task, folder, meter),

@@ -59,7 +59,7 @@ class EngineTask(Task, Generic[T]):
         notes = {
             "seconds": time.perf_counter() - engine.encoder.seconds - started,
             "precision": str(engine.family.dtype).removeprefix("torch."),
-            "batch_size": engine.batch_size(rows),
+            "batch_size": min(engine.batch_size(rows), len(shard.samples)),
         }
         kept = [(sample, result) for sample, result in pairs if not isinstance(result, ImageError)]
         return Written(self.save(kept, shard.file), skipped, notes)

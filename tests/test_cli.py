@@ -30,6 +30,9 @@ def refusal(*argv):
         (["--methods", "vcd:alfa=1"], "method vcd:alfa=1: alfa"),
         (["--methods", "opera"], "there is no method 'opera'"),
         (["--out", "session/runtime_resources/job/run"], "would vanish with the job"),
+        (["--methods", "base+vcd"], "joins no other method"),
+        (["--methods", "save:layer=9,alpha=1"], "needs layer 9"),
+        (["--out", "nowhere://run"], "cannot open nowhere://run"),
         (["--config", "absent.yaml"], "cannot read absent.yaml"),
     ],
 )

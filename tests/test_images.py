@@ -56,6 +56,9 @@ def test_a_folder_gives_its_images_by_relative_path(tmp_path):
     for name in ["b/1.JPG", "a/1.jpg", "a/été 2.png", "a/notes.txt", "a/._1.jpg", ".git/x.png"]:
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).touch()
-    assert [sample.id for sample in find_images(tmp_path)] == ["a/1.jpg", "a/été 2.png", "b/1.JPG"]
+    (tmp_path / "a/linked").symlink_to(tmp_path / "b")
+    (tmp_path / "b/loop").symlink_to(tmp_path)
+    found = [sample.id for sample in find_images(tmp_path)]
+    assert found == ["a/1.jpg", "a/linked/1.JPG", "a/été 2.png", "b/1.JPG"]
     with pytest.raises(UnmirageError, match="does not exist"):
         find_images(tmp_path / "nowhere")

@@ -3,6 +3,7 @@ from dataclasses import asdict, replace
 import pytest
 
 from unmirage.actors.cluster import Crew, plan
+from unmirage.actors.pool import Receipt, unfinished
 from unmirage.errors import UnmirageError
 from unmirage.metrics.chair import ChairScores
 from unmirage.run import Run
@@ -37,6 +38,14 @@ def test_other_weights_and_later_formats_are_refused(run):
     (run.folder / "run.json").write_json({"format": 99})
     with pytest.raises(UnmirageError, match="format 99"):
         run.stages()
+
+
+def test_a_shard_is_redone_if_it_is_absent_truncated_or_had_an_unreadable_image(run):
+    for index, (size, skipped) in enumerate([(5, {}), (9, {}), (5, {"4": "unreadable"})]):
+        (run.folder / f"{index}").write(b"whole")
+        receipt = Receipt(f"{index}", size, rows=1, ids=[], skipped=skipped, notes={})
+        (run.folder / f"{index:05}.receipt.json").write_json(receipt)
+    assert unfinished("abcdefg", 2, run.folder) == {1: "cd", 2: "ef", 3: "g"}
 
 
 LAPTOP, HEAD, GPUS = {"CPU": 2.0}, {}, {"CPU": 16.0, "GPU": 8.0}

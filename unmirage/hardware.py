@@ -1,5 +1,8 @@
 """Device, precision and memory, chosen from the machine."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import psutil
 import torch
 from torch import Tensor, nn
@@ -40,6 +43,14 @@ def free_memory(device: torch.device) -> int:
         unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + unused
     return psutil.virtual_memory().available
+
+
+@contextmanager
+def memory_bound_by(flag: str) -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError as error:
+        raise UnmirageError(f"the device ran out of memory: lower {flag}") from error
 
 
 class PackedLinear(nn.Module):

@@ -8,8 +8,9 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from unmirage.errors import ImageError, UnmirageError
+from unmirage.folders import IMAGE_SUFFIXES, image_files
 from unmirage.records import normal_id
-from unmirage.samples import IMAGE_SUFFIXES, Sample
+from unmirage.samples import Sample
 
 MAX_PIXELS = 160_000_000
 MAX_ASPECT = 200
@@ -52,21 +53,15 @@ def image_key(path: str) -> str:
 
 
 def find_images(source: Path) -> list[Sample]:
-    """The image at `source`, or those below it, by relative path. Hidden files are left out."""
+    """The image at `source`, or those below it, by relative path."""
     if source.is_file():
         return [Sample(source.name, str(source.absolute()))]
     if not source.is_dir():
         raise UnmirageError(f"{source} does not exist")
-    names = sorted(
-        path.relative_to(source)
-        for path in source.rglob("*")
-        if path.suffix.lower() in IMAGE_SUFFIXES
-    )
     samples = [
-        Sample(name.as_posix(), str((source / name).absolute()))
-        for name in names
-        if not any(part.startswith(".") for part in name.parts) and (source / name).is_file()
+        Sample(file.relative_to(source).as_posix(), str(file.absolute()))
+        for file in image_files(source)
     ]
     if not samples:
-        raise UnmirageError(f"{source} holds no images ({', '.join(sorted(IMAGE_SUFFIXES))})")
+        raise UnmirageError(f"{source} holds no images ({', '.join(IMAGE_SUFFIXES)})")
     return samples

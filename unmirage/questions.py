@@ -27,7 +27,7 @@ async def ask(scene: Scene, questions: Sequence[str], taps: tuple[int, ...] = ()
         yes, no = scene.engine.family.yes_and_no
         whole = output.logits.softmax(-1)
         probabilities[question] = torch.stack([whole[yes], whole[no]])
-        states[question] = {layer: output.taps[layer][-1].clone() for layer in taps}
+        states[question] = {layer: output.taps[layer][-1] for layer in taps}
     p_yes, p_no = torch.stack([probabilities[question] for question in questions]).T.cpu()
     by_layer = {layer: torch.stack([states[q][layer] for q in questions]).cpu() for layer in taps}
     return Verdicts(p_yes, p_no, by_layer)

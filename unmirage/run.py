@@ -55,6 +55,7 @@ class Stage:
         return [row for shard in self.shards for row in shard.read_rows()]
 
     def finish(self, summary: dict[str, Any], seconds: float) -> None:
+        vars(self).pop("summary", None)
         files = {name: size for name, size in self.folder.sizes().items() if name[0] != "."}
         files.pop("manifest.json", None)
         manifest = {"format": FORMAT, "stage": self.name, "key": self.key, "seconds": seconds}

@@ -2,10 +2,6 @@
 
 from dataclasses import dataclass
 
-IMAGE_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".avif"}
-)
-
 
 @dataclass(frozen=True, slots=True)
 class Sample:

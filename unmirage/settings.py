@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
 from unmirage.errors import UnmirageError
@@ -179,6 +180,9 @@ class RewardSettings(Settings):
 
     def __post_init__(self) -> None:
         self.require_positive("epochs", "batch_size", "learning_rate")
+        if (folder := self.backbone.removeprefix("local-dir:")) != self.backbone:
+            # Workers, and later commands, run in other directories.
+            object.__setattr__(self, "backbone", f"local-dir:{Path(folder).resolve()}")
 
 
 @dataclass(frozen=True)

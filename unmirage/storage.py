@@ -5,7 +5,7 @@ import json
 import os
 import uuid
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,9 +44,12 @@ class Place:
     def locate(self) -> tuple["FileSystem", str]:
         from pyarrow import fs
 
-        if "://" in self.uri:
+        if "://" not in self.uri:
+            return fs.LocalFileSystem(), self.uri
+        try:
             return fs.FileSystem.from_uri(self.uri)
-        return fs.LocalFileSystem(), self.uri
+        except (OSError, ValueError) as error:
+            raise UnmirageError(f"cannot open {self}: {error}") from error
 
     def exists(self) -> bool:
         system, path = self.locate()
@@ -92,7 +95,7 @@ class Place:
         return json.loads(self.read())
 
     def write_json(self, value: Any) -> None:
-        self.write(json.dumps(value, indent=2, ensure_ascii=False).encode() + b"\n")
+        self.write(json.dumps(value, indent=2, ensure_ascii=False, default=asdict).encode() + b"\n")
 
     def read_tensors(self) -> dict[str, "Tensor"]:
         from safetensors.torch import load

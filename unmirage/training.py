@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from unmirage.errors import UnmirageError
+from unmirage.hardware import memory_bound_by
 from unmirage.storage import Place
 
 Batch = TypeVar("Batch")
@@ -60,6 +61,7 @@ def schedule(step: int, steps: int) -> float:
     return min(1.0, (step + 1) / (0.05 * steps), (steps - step) / (0.2 * steps))
 
 
+@memory_bound_by("the training's batch size")
 def fit(
     learner: Learner[Any],
     checkpoint: Place,

@@ -31,8 +31,8 @@ def main(config: CaptionConfig) -> None:
     if run is None and config.method is None:
         print("unmirage: with no --run, these are the unguarded model's captions", file=sys.stderr)
     recipe = recipe_named(config.method or ("tuned" if run else "base"), run)
-    if config.out and not config.out.parent.is_dir():
-        raise UnmirageError(f"--out {config.out} is in a folder that does not exist")
+    if config.out and (config.out.is_dir() or not config.out.parent.is_dir()):
+        raise UnmirageError(f"--out {config.out} must name a file, in a folder that exists")
 
     engine = Engine(config.vlm)
     method = build(recipe, Kit(engine, run))

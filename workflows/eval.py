@@ -49,7 +49,12 @@ def evaluate_benchmark(pipeline: Pipeline, config: EvalConfig) -> Results:
             return chair_table(answers, labels.truth(answers["base"]), labels.vocabulary)
         return {name: asdict(benchmark.score(texts)) for name, texts in answers.items()}
 
-    return compare(pipeline, config.benchmark, questions, score, leave_out_seen=config.partial)
+    # POPE's three files share their ids, so the benchmark's name alone would mix them up.
+    variant = config.pope_kind if config.benchmark == "pope" and config.truth.is_dir() else None
+    title = "-".join(
+        filter(None, [config.benchmark, config.truth.resolve().stem, config.split, variant])
+    )
+    return compare(pipeline, title, questions, score, leave_out_seen=config.partial)
 
 
 def compare(
@@ -82,6 +87,8 @@ def compare(
         name: scores | costs(stages[name]) | {"recipe": recipes[name]}
         for name, scores in score(answers).items()
     }
+    if len(dtypes := {dtype for method in methods.values() for dtype in method["dtype"]}) > 1:
+        raise UnmirageError(f"these answers mix {' and '.join(sorted(dtypes))}: choose a --dtype")
     results = {"format": FORMAT, "methods": methods, "settings": asdict(pipeline.model)}
     file = "results.json" if title == "test" else f"results-{title}.json"
     (run.folder / file).write_json(results | {"ids": list(answers["base"])})

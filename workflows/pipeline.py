@@ -102,7 +102,7 @@ class Pipeline(ExitStack):
     def once(self, name: str, causes: object, work: Callable[[Place], dict[str, Any]]) -> Stage:
         """`work` fills the stage's folder and returns its summary, unless that is done already."""
         stage = self.run.stage(name, causes)
-        if stage.done:
+        if stage.done and not stage.summary.get("failures"):
             say(f"{name:<16}: already done")
         else:
             started = time.perf_counter()
@@ -119,7 +119,9 @@ class Pipeline(ExitStack):
                 done = len(samples) - sum(map(len, shards.values()))
                 with self.meter.showing(name, len(samples), "images", done):
                     pool.write_shards(task, shards, folder, self.crew, self.meter)
-            return _summarize(pool.read_receipts(folder), len(samples))
+            return _summarize(pool.read_receipts(folder), len(samples)) | {
+                "settings": task.causes()
+            }
 
         return self.once(name, (task.causes(), describe(samples), size), work)
 

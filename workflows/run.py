@@ -16,9 +16,9 @@ from unmirage.workflows.tune import tune
 
 def main(config: Config) -> Run:
     require_backbone(config.reward.backbone)
-    for name in config.methods:
-        check_name(name)
     with Pipeline(config) as pipeline:
+        for name in config.methods:
+            check_name(name, pipeline.layers)
         splits = pipeline.splits
         say(
             f"{len(splits.train):,} images to train on, {len(splits.tune):,} to tune on and "

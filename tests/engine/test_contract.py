@@ -64,7 +64,7 @@ def test_greedy_output_equals_generate_in_a_mixed_batch(engine, stock, pictures)
 
 def test_taps_equal_the_blocks_outputs(engine, stock, pictures):
     logits, outputs = stock.forward(pictures[1], PROMPTS[0], [30, 31])
-    ours = read(engine, pictures[1], Branch(PROMPTS[0]), [30, 31], taps=(0, 1, 2, 3))
+    ours = read(engine, pictures[1], Branch(PROMPTS[0]), [30, 31], taps=(0, 1, 2, 3), history=True)
     close(ours.logits, logits)
     close(ours.taps, dict(enumerate(outputs)))
 

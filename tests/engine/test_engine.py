@@ -1,9 +1,11 @@
 """Scheduling, caching and loading: what does not depend on the family."""
 
+import gc
 import json
 import shutil
 import subprocess
 import sys
+import weakref
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +15,7 @@ import pytest
 import torch
 from accelerate import dispatch_model
 from huggingface_hub import errors
+from safetensors.torch import load_file, save_file
 
 from tests.engine.stock import Stock
 from unmirage import families, weights
@@ -62,6 +65,18 @@ def test_a_failed_job_frees_every_row(engine, pictures):
     with pytest.raises(RuntimeError, match="mid-work"):
         engine.map(job, pictures)
     assert engine.decoder.cache.in_use == 0
+
+
+def test_a_finished_scene_is_freed_without_the_garbage_collector(engine, pictures):
+    async def job(scene):
+        await BASE.answer(scene, limit=2)
+        return weakref.ref(scene)
+
+    gc.disable()
+    try:
+        assert [scene() for scene in engine.map(job, pictures)] == [None] * len(pictures)
+    finally:
+        gc.enable()
 
 
 def test_an_unreadable_image_spoils_no_other(engine, pictures, tmp_path):
@@ -190,6 +205,17 @@ def test_truncated_weights_are_named(tiny_model, tmp_path):
     file = tmp_path / "model.safetensors"
     file.write_bytes(file.read_bytes()[:-1000])
     with pytest.raises(UnmirageError, match=r"model\.safetensors is damaged"):
+        Engine(ModelSettings(str(tmp_path)))
+
+
+def test_an_incomplete_model_is_refused(tiny_model, tmp_path):
+    shutil.copytree(tiny_model("llava"), tmp_path, dirs_exist_ok=True)
+    tensors = load_file(file := tmp_path / "model.safetensors")
+    save_file({name: t for name, t in tensors.items() if "lm_head" not in name}, file)
+    with pytest.raises(UnmirageError, match="lacks these weights: lm_head"):
+        Engine(ModelSettings(str(tmp_path)))
+    (tmp_path / "processor_config.json").unlink()
+    with pytest.raises(UnmirageError, match="lacks its processor"):
         Engine(ModelSettings(str(tmp_path)))
 
 

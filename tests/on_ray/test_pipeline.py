@@ -116,14 +116,15 @@ def test_another_family_and_a_benchmark_with_a_learnt_baseline(
     check_results(tmp_path)
 
     pope = ["--truth", str(sample), "--split", "test"]
+    title = f"pope-{sample.name}-test-adversarial"
     vti = ["--methods", "vti", "--vti.masks", "1"]
     main(
         ["eval", "--data", str(sample), "--out", str(tmp_path), "--benchmark", "pope", *pope, *vti]
     )
-    reported = json.loads((tmp_path / "results-pope.json").read_text())["methods"]["vti"]
+    reported = json.loads((tmp_path / f"results-{title}.json").read_text())["methods"]["vti"]
     assert reported["seconds"] > 0 < reported["tokens"] <= 16
     assert Run.open(str(tmp_path)).settings.max_new_tokens == 24
 
     capsys.readouterr()
-    main(["score", "pope", str(tmp_path / "answers/pope-vti.jsonl"), *pope, "--json"])
+    main(["score", "pope", str(tmp_path / f"answers/{title}-vti.jsonl"), *pope, "--json"])
     assert json.loads(capsys.readouterr().out).items() <= reported.items()

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -65,22 +66,23 @@ class Decoder:
         positions = np.hstack([feed.prompt.positions_of(feed.start, feed.stop) for feed in feeds])
         positions = positions if len(positions) == 1 else positions[:, None]
         rotary = self.model.rotary_emb(x, upload(positions, self.device))
-        taps = {}
+        kept, spans = _tapped_tokens(packing)
+        tokens, taps = upload(kept, self.device), {}
         mlps = {layer: self.model.layers[layer].mlp for layer in edits.layers("mlp")}
         with editing_outputs(mlps, partial(edits.apply, "mlp")):
             for layer, block in enumerate(blocks):
                 x = block(x, attention_mask=None, position_embeddings=rotary, packing=packing)
                 x = edits.apply("residual", x, layer)
                 if layer in tapped:
-                    taps[layer] = x[0].to(self.device)
+                    taps[layer] = x[0].to(self.device)[tokens]
 
-        starts, ends = packing.offsets[:-1], packing.offsets[1:]
         logits = x.new_empty(len(feeds), 0)
         if predict:
-            logits = self.unembed(self.model.norm(x[0, upload(ends, x.device) - 1]))
+            last = upload(packing.offsets[1:], x.device) - 1
+            logits = self.unembed(self.model.norm(x[0, last]))
         return [
-            Output(row, {layer: taps[layer][start:end] for layer in feed.taps})
-            for feed, row, start, end in zip(feeds, logits, starts, ends, strict=True)
+            Output(row, {layer: taps[layer][span] for layer in feed.taps})
+            for feed, row, span in zip(feeds, logits, spans, strict=True)
         ]
 
     def _embed(self, packing: Packing) -> Tensor:
@@ -93,6 +95,17 @@ class Decoder:
                 slots = upload(prompt.slots[seen:] + (offset - feed.start), x.device)
                 x[slots] = prompt.image[seen:].to(x)
         return x[None]
+
+
+def _tapped_tokens(packing: Packing) -> tuple[list[int], list[slice]]:
+    """The packed tokens whose residuals are kept, and each feed's part of those."""
+    kept: list[int] = []
+    spans = []
+    for feed, (start, end) in zip(packing.feeds, pairwise(packing.offsets), strict=True):
+        tokens = range(start if feed.history else end - 1, end)
+        spans.append(slice(len(kept), len(kept) + len(tokens)))
+        kept += tokens
+    return kept, spans
 
 
 class _EditGroups:

@@ -13,8 +13,8 @@ from unmirage.engine.scheduler import Job, batched
 from unmirage.engine.vision import Encoder
 from unmirage.errors import ImageError
 from unmirage.families import load_family
-from unmirage.hardware import free_memory
-from unmirage.images import ImageLike, load_image
+from unmirage.hardware import free_memory, memory_bound_by
+from unmirage.images import ImageLike
 from unmirage.settings import ModelSettings
 from unmirage.weights import Checkpoint
 
@@ -46,14 +46,15 @@ class Engine:
             index: int, image: ImageLike, job: Callable[[Scene], Job[T]]
         ) -> tuple[int, T | ImageError]:
             try:
-                scene = Scene(self, load_image(image))
+                scene = Scene(self, image)
             except ImageError as error:
                 return index, error
-            with scene.lane:
+            with scene:
                 return index, await job(scene)
 
         started = (on_scene(index, *pair) for index, pair in enumerate(jobs))
-        yield from scheduler.run(started, self.batch_size(rows), slowest=self.decoder)
+        with memory_bound_by("--batch-size"):
+            yield from scheduler.run(started, self.batch_size(rows), slowest=self.decoder)
 
     def map(
         self, job: Callable[[Scene], Job[T]], images: Iterable[ImageLike], rows: int = 1

@@ -47,6 +47,8 @@ class Feed:
     taps: tuple[int, ...]
     logits: bool
     """Without logits, the pass may stop at the last tap."""
+    history: bool
+    """Tap every token that is fed, and not only the last."""
 
     @property
     def stop(self) -> int:
@@ -58,4 +60,4 @@ class Output:
     logits: Tensor
     """[vocabulary] For the next token, in float32. Empty if none were asked for."""
     taps: dict[int, Tensor]
-    """[fed tokens, d] The outputs of the tapped blocks, after any edits."""
+    """[fed tokens or 1, d] The outputs of the tapped blocks, after any edits."""

@@ -32,6 +32,7 @@ class Row:
         edits: Edits = (),
         taps: tuple[int, ...] = (),
         logits: bool = True,
+        history: bool = False,
     ) -> Output:
         ids = [*prompt.ids, *tokens]
         depth = self.decoder.depth if logits else max(taps) + 1
@@ -43,7 +44,7 @@ class Row:
         first = max(len(prompt.ids), len(self.ids) + 1) if stepwise else len(ids)
         for stop in range(first, len(ids) + 1):
             fed = ids[len(self.ids) : stop]
-            feed = Feed(self.slot, prompt, edits, len(self.ids), fed, taps, logits)
+            feed = Feed(self.slot, prompt, edits, len(self.ids), fed, taps, logits, history)
             output = await batched(self.decoder, feed)
             self.ids += fed
         return output

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
 import torch
@@ -15,10 +14,12 @@ from unmirage.engine.scheduler import batched
 from unmirage.engine.views import CLEAN, View
 from unmirage.engine.vision import Look
 from unmirage.families.base import Prompt, Vision
-from unmirage.images import pixel_digest
+from unmirage.images import ImageLike, load_image, pixel_digest
 
 if TYPE_CHECKING:
     from unmirage.engine.engine import Engine
+
+_HELD_PIXELS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -32,13 +33,28 @@ class Branch:
 
 
 class Scene:
-    def __init__(self, engine: "Engine", image: Image) -> None:
+    """Use it in a `with` block, which frees its rows."""
+
+    def __init__(self, engine: "Engine", source: ImageLike) -> None:
+        image = load_image(source)
         self.engine = engine
-        self.image = image
         self.digest = pixel_digest(image)
         self.lane = Lane(self)
+        # A batch of decoded phone photographs would take gigabytes, so those are read again.
+        large = image.width * image.height > _HELD_PIXELS and not isinstance(source, Image)
+        self._source = source if large else image
         self._visions: dict[View, Vision] = {}
         self._prompts: dict[tuple[str, View | None], Prompt] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.lane.close()
+        del self.lane  # it points back here, and the cycle would keep the features alive
+
+    def image(self) -> Image:
+        return self._source if isinstance(self._source, Image) else load_image(self._source)
 
     async def vision(self, view: View = CLEAN) -> Vision:
         if view not in self._visions:
@@ -77,13 +93,14 @@ class Lane:
         tokens: Sequence[int] = (),
         taps: tuple[int, ...] = (),
         logits: bool = True,
+        history: bool = False,
         row: int = 0,
     ) -> Output:
-        """What the model makes of `branch` followed by `tokens`. Taps cover new tokens only."""
+        """What the model makes of `branch` followed by `tokens`. `Feed` explains the options."""
         prompt = await self.scene.prompt(branch)
         if row not in self._rows:
             self._rows[row] = Row(self.scene.engine.decoder, like=self._inherited.get(row))
-        return await self._rows[row].read(prompt, tokens, branch.edits, taps, logits)
+        return await self._rows[row].read(prompt, tokens, branch.edits, taps, logits, history)
 
     def fork(self) -> "Lane":
         """A lane whose rows start as copies of these. Use it in a `with` block."""
@@ -92,6 +109,9 @@ class Lane:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         while self._rows:
             self._rows.popitem()[1].close()

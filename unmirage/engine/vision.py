@@ -6,7 +6,7 @@ import os
 import time
 import uuid
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from unmirage.storage import cache_folder
 
 @dataclass(frozen=True)
 class Look:
-    image: Image
+    image: Callable[[], Image]
     digest: str
     view: View
 
@@ -37,7 +37,7 @@ class FeatureCache:
 
     def get(self, key: str) -> Vision | None:
         if self.limit > 0:
-            with contextlib.suppress(FileNotFoundError, SafetensorError):
+            with contextlib.suppress(OSError, SafetensorError):
                 os.utime(self.folder / key)
                 return Vision(**load((self.folder / key).read_bytes()))
         return None
@@ -46,13 +46,13 @@ class FeatureCache:
         data = save({name: tensor.contiguous() for name, tensor in vars(vision).items()})
         if len(data) > self.limit:
             return
-        if len(data) > self._room:
-            self._make_room(len(data))
         draft = self.folder / f".{uuid.uuid4().hex}"
-        draft.write_bytes(data)
-        with contextlib.suppress(FileNotFoundError):  # another process made room with it
+        with contextlib.suppress(OSError):  # a full or read-only disk costs only speed
+            if len(data) > self._room:
+                self._make_room(len(data))
+            self._room -= len(data)
+            draft.write_bytes(data)
             draft.replace(self.folder / key)
-        self._room -= len(data)
 
     def _make_room(self, needed: int) -> None:
         """Frees a small share only, so that others' writes are counted again soon."""
@@ -99,7 +99,7 @@ class Encoder:
 
     def _encode(self, looks: dict[str, Look], edit: VisionEdit | None) -> dict[str, Vision]:
         inputs = [
-            look.view.preprocess(self.family, look.image, look.digest) for look in looks.values()
+            look.view.preprocess(self.family, look.image(), look.digest) for look in looks.values()
         ]
         mlps = (
             {layer: self.family.vision_layers[layer].mlp for layer in edit.layers} if edit else {}

@@ -11,6 +11,7 @@ from unmirage.families.llava_next import LlavaNext
 from unmirage.families.qwen2_vl import Qwen2Vl
 from unmirage.families.smolvlm import SmolVlm
 from unmirage.hardware import free_memory, pick_device, pick_dtype
+from unmirage.records import some_of
 from unmirage.settings import ModelSettings
 from unmirage.weights import Checkpoint
 
@@ -46,11 +47,18 @@ def load_family(checkpoint: Checkpoint, settings: ModelSettings) -> Family:
     size = checkpoint.parameters * dtype.itemsize
     spread = device.type == "cuda" and size > _WEIGHTS_SHARE * free_memory(device)
     logging.disable_progress_bar()
-    model = AutoModelForImageTextToText.from_pretrained(
+    try:
+        processor = AutoProcessor.from_pretrained(checkpoint.folder, trust_remote_code=False)
+    except (OSError, ValueError) as error:
+        problem = "lacks its processor's files: save the processor beside the weights"
+        raise UnmirageError(f"--model {checkpoint.name} {problem}") from error
+    model, loading = AutoModelForImageTextToText.from_pretrained(
         checkpoint.folder,
         dtype=dtype,
         device_map="balanced" if spread else device,
         trust_remote_code=False,
+        output_loading_info=True,
     )
-    processor = AutoProcessor.from_pretrained(checkpoint.folder, trust_remote_code=False)
+    if missing := sorted(loading["missing_keys"]):  # transformers would leave them random
+        raise UnmirageError(f"--model {checkpoint.name} lacks these weights: {some_of(missing)}")
     return family(model.eval().requires_grad_(False), processor, settings)

@@ -137,6 +137,8 @@ class Family:
 
     def template(self, text: str, with_image: bool) -> str:
         """The whole prompt, up to where the answer starts."""
+        if not self.processor.chat_template:
+            raise UnmirageError(f"--model {self.settings.model} lacks a chat_template.jinja")
         content = [{"type": "image"}] * with_image + [{"type": "text", "text": text}]
         turns = [{"role": "user", "content": content}]
         if system := self.system_prompt:

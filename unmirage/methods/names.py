@@ -1,5 +1,6 @@
 """Reads what users call a method: `tuned`, `vcd`, `vcd:alpha=0.5` or `save+vcd`."""
 
+from collections.abc import Collection
 from dataclasses import asdict
 
 from pydantic import TypeAdapter, ValidationError
@@ -23,15 +24,19 @@ def recipe_named(name: str, run: Run | None) -> Recipe:
     return recipe
 
 
-def check_name(name: str) -> None:
-    """Refuses a misspelt method before the run that it needs exists."""
+def check_name(name: str, layers: Collection[int]) -> None:
+    """Refuses a method that a run which records `layers` could not give, before it starts."""
     for part in name.split("+"):
-        if part not in ("base", *SEARCHED):
-            _spelt_out(part)
+        if name != "base" and part not in SEARCHED:
+            layer = _spelt_out(part).get("save", {}).get("layer")
+            if layer is not None and layer not in layers:
+                raise UnmirageError(f"method {name} needs layer {layer} among --record.layers")
 
 
 def _spelt_out(text: str) -> Recipe:
     name, _, listed = text.partition(":")
+    if name == "base":
+        raise UnmirageError("base is the unmodified model, so it joins no other method")
     if name not in METHODS:
         known = dict.fromkeys(["base", *SEARCHED, *METHODS])
         raise UnmirageError(f"there is no method {name!r}: choose from {', '.join(known)}")

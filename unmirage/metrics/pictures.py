@@ -5,8 +5,8 @@ from functools import cached_property
 from pathlib import Path, PurePath
 
 from unmirage.errors import UnmirageError
+from unmirage.folders import image_files
 from unmirage.records import normal_id, some_of
-from unmirage.samples import IMAGE_SUFFIXES
 
 
 class Pictures:
@@ -33,10 +33,8 @@ class Pictures:
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
         index = defaultdict(list)
-        # Splits are often links to another disk, and ** does not follow links.
-        for file in sorted([*self.folder.glob("*"), *self.folder.glob("*/**/*")]):
-            if file.suffix.lower() in IMAGE_SUFFIXES:
-                index[_key(file)].append(file)
+        for file in image_files(self.folder):
+            index[_key(file)].append(file)
         return index
 
 

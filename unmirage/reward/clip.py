@@ -87,7 +87,7 @@ class ClipReward:
     def _score(self, pairs: Sequence[tuple[Scene, str]]) -> list[float]:
         scenes, phases = zip(*pairs, strict=True)
         if new := [scene for scene in dict.fromkeys(scenes) if scene not in self._images]:
-            vectors = self.backbone.images([scene.image for scene in new])
+            vectors = self.backbone.images(scene.image() for scene in new)
             self._images.update(zip(new, vectors, strict=True))
         images = torch.stack([self._images[scene] for scene in scenes])
         return self.adapters.reward(images, self.backbone.texts(phases)).tolist()

@@ -35,7 +35,8 @@ async def _read_captions(scene: Scene, sample: Sample, layers: tuple[int, ...]) 
     states = []
     for prompt, caption in turns:
         tokens = scene.engine.family.answer_tokens(caption)
-        states.append(_stack(await scene.lane.read(Branch(prompt), tokens, layers, logits=False)))
+        output = await scene.lane.read(Branch(prompt), tokens, layers, logits=False, history=True)
+        states.append(_stack(output))
     return states
 
 
@@ -43,7 +44,7 @@ async def _write_caption(scene: Scene, layers: tuple[int, ...]) -> list[Tensor]:
     engine, states = scene.engine, []
     tokens: list[int] = []
     while len(tokens) < engine.settings.max_new_tokens:
-        output = await scene.lane.read(Branch(engine.settings.prompt), tokens, layers)
+        output = await scene.lane.read(Branch(engine.settings.prompt), tokens, layers, history=True)
         states.append(_stack(output))
         tokens.append(await engine.likeliest(output.logits))
         if tokens[-1] in engine.family.stop_tokens:
