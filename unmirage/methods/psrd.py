@@ -62,7 +62,8 @@ class ScoutAndProject:
 
     @property
     def extra_rows(self) -> int:
-        return max(1, self.settings.branches - 1)
+        """A scout for each other opening, and the contrast branch."""
+        return self.settings.branches
 
     async def __call__(self, request: Request) -> list[int]:
         lane = request.scene.lane

@@ -1,8 +1,9 @@
 """Recorded shards as shuffled batches, read in sequence and in bounded memory."""
 
 import math
-from collections.abc import Iterator, Sequence
-from itertools import count, islice
+from collections.abc import Iterator
+from itertools import islice
+from statistics import fmean
 
 import torch
 from torch import Tensor
@@ -14,7 +15,7 @@ _MAX_HELD_OUT = 50_000
 
 
 class Activations:
-    """Rows are [layers, d]. The last twentieth of each shard, so of its images, is held out."""
+    """Rows are [layers, d]. The last twentieth of each shard is held out: mostly whole images."""
 
     def __init__(self, shards: dict[Place, int], buffer_bytes: int = 2**30) -> None:
         """`shards` gives each file's number of rows."""
@@ -26,7 +27,7 @@ class Activations:
         """Batches [size, layers, d], epoch after epoch without end."""
         random = torch.Generator().manual_seed(seed)
         pending: list[Tensor] = []
-        for _ in count():
+        while True:
             for buffer in self._buffers(random):
                 order = torch.randperm(len(buffer), generator=random)
                 while len(order):
@@ -38,12 +39,12 @@ class Activations:
                     order = order[needed:]
 
     def held_out(self) -> Tensor:
-        rows = math.fsum(self.shards.values()) / len(self.shards) / _HELD_OUT_EVERY
-        shards = islice(self.shards.items(), math.ceil(_MAX_HELD_OUT / rows))
+        per_shard = fmean(self.shards.values()) / _HELD_OUT_EVERY
+        shards = islice(self.shards.items(), math.ceil(_MAX_HELD_OUT / per_shard))
         return torch.cat([_read(shard)[_trained(rows) :].clone() for shard, rows in shards])
 
     def _buffers(self, random: torch.Generator) -> Iterator[Tensor]:
-        shards: Sequence[Place] = list(self.shards)
+        shards = list(self.shards)
         parts: list[Tensor] = []
         for index in torch.randperm(len(shards), generator=random).tolist():
             parts.append(_read(shards[index])[: _trained(self.shards[shards[index]])])
