@@ -80,6 +80,8 @@ class DemoConfig(Config):
 
     out: str | None = "runs/demo"
     """The run's folder."""
+    methods: tuple[str, ...] = ("psrd",)
+    """To evaluate beside the base model and the tuned method."""
     max_new_tokens: int = 64
     """The longest caption."""
     record: RecordSettings = field(default_factory=lambda: RecordSettings(layers=(8, 22)))

@@ -16,8 +16,10 @@ def main(config: DemoConfig) -> None:
     finished = run.main(replace(config, data=config.data or sample))
 
     results = (finished.folder / "results.json").read_json()["methods"]
-    before, after = (finished.finished(results[name]["stage"]).rows() for name in ("base", "tuned"))
-    table = Table("image", "before", "after", show_lines=True)
+    # On five images the search often keeps the base model, which would leave nothing to compare.
+    guarded = next((name for name, method in results.items() if method["recipe"]), "tuned")
+    before, after = (finished.finished(results[name]["stage"]).rows() for name in ("base", guarded))
+    table = Table("image", "before: base", f"after: {guarded}", show_lines=True)
     for base, tuned in zip(before, after, strict=True):
         table.add_row(base["id"], base["text"], tuned["text"])
     console().print(table)

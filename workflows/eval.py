@@ -15,7 +15,7 @@ from unmirage.metrics.benchmark import load
 from unmirage.metrics.captioning import Chair
 from unmirage.metrics.chair import truth_of
 from unmirage.results import Results, chair_table, costs
-from unmirage.run import FORMAT
+from unmirage.run import FORMAT, Stage
 from unmirage.samples import Question, Sample
 from unmirage.workflows.cli import script
 from unmirage.workflows.config import EvalConfig
@@ -75,10 +75,13 @@ def compare(
     if any(LEARNT.keys() & recipe.keys() for recipe in recipes.values()):
         samples = pipeline.unseen(samples, (*TRAINING, "tune-base"), leave_out_seen)
 
-    stages, answers = {}, {}
+    stages: dict[str, Stage] = {}
+    answers = {}
     for name, recipe in recipes.items():
-        label = re.sub(r"[^\w.+=-]", "_", f"{title}-{name if recipe else 'base'}")
-        stages[name] = pipeline.map(label, Respond(pipeline.model, recipe, run), samples)
+        label = re.sub(r"[^\w.+=-]", "_", f"{title}-{name}")
+        # The tuned method may be the base model, or one that was also asked for by name.
+        twin = next((stages[n] for n in stages if [*recipes[n].items()] == [*recipe.items()]), None)
+        stages[name] = twin or pipeline.map(label, Respond(pipeline.model, recipe, run), samples)
         answers[name] = {asked[r["id"]][r["turn"]].id: r["text"] for r in stages[name].rows()}
         lines = (json.dumps({"id": key, "answer": text}) for key, text in answers[name].items())
         (run.folder / "answers" / f"{label}.jsonl").write("\n".join([*lines, ""]).encode())
