@@ -20,6 +20,8 @@ class Vista(Settings):
     """λ. Its authors take 0.17 for captions and 0.01 for POPE."""
     blend: float = 0.3
     """The earlier layers' share of the logits."""
+    norm: bool = False
+    """Read those layers through the final norm, for a model whose residuals are large."""
     first_layer: int = 25
     last_layer: int = 30
 
@@ -50,5 +52,5 @@ class _Steering(Part):
     async def adjust(self, logits: Tensor, step: Step) -> Tensor:
         # The head is linear, so the mean of the layers' logits is the logits of their mean.
         mean = torch.stack([step.taps[layer] for layer in self.layers]).mean(dim=0, keepdim=True)
-        (early,) = await step.scene.engine.unembed(mean, norm=False)
+        (early,) = await step.scene.engine.unembed(mean, self.settings.norm)
         return (1 - self.settings.blend) * logits + self.settings.blend * early
