@@ -1,7 +1,7 @@
 """Streams samples through a pool of model actors on Ray Data, into shards that survive a kill."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar
 
@@ -85,7 +85,7 @@ class _Actor:
             return {"error": [str(error)]}
         ids = [image_key(sample.path) for sample in samples]
         receipt = Receipt(name, file.size(), written.rows, ids, written.skipped, written.notes)
-        _receipt_file(self.folder, index).write_json(asdict(receipt))
+        _receipt_file(self.folder, index).write_json(receipt)
         return {"error": [""]}
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
@@ -90,8 +90,7 @@ class Run:
         if self.exists():
             self.require_weights(fingerprint, model)
             stages = self._index()["stages"]
-        recorded = {field.name: getattr(settings, field.name) for field in fields(ModelSettings)}
-        index = {"format": FORMAT, "model": recorded, "weights": fingerprint, "stages": stages}
+        index = {"format": FORMAT, "model": settings, "weights": fingerprint, "stages": stages}
         (self.folder / "run.json").write_json(index)
 
     def require_weights(self, fingerprint: str, model: str) -> None:
