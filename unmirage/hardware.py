@@ -1,11 +1,12 @@
 """Device, precision and memory, chosen from the machine."""
 
+import ctypes
+import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import psutil
 import torch
-from torch import Tensor, nn
 
 from unmirage.errors import UnmirageError
 
@@ -45,39 +46,17 @@ def free_memory(device: torch.device) -> int:
     return psutil.virtual_memory().available
 
 
+def keep_freed_memory() -> None:
+    """glibc hands each large tensor back to the kernel, and pays page faults for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 32 * 2**20)
+        ctypes.CDLL(None).mallopt(trim_threshold, 512 * 2**20)
+
+
 @contextmanager
 def memory_bound_by(flag: str) -> Iterator[None]:
     try:
         yield
     except torch.OutOfMemoryError as error:
         raise UnmirageError(f"the device ran out of memory: lower {flag}") from error
-
-
-class PackedLinear(nn.Module):
-    """A frozen linear layer in oneDNN's own layout, which a plain one rebuilds on each call."""
-
-    def __init__(self, linear: nn.Linear) -> None:
-        super().__init__()
-        self.packed = torch.ops.mkldnn._reorder_linear_weight(linear.weight.detach(), 64)
-        self.bias = linear.bias
-
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, "none", [], "")
-
-
-def prepack(linear: nn.Linear) -> nn.Module:
-    """The fastest form of `linear` for the few rows of a decoding step."""
-    weight = linear.weight
-    if weight.is_cpu and torch.backends.cpu.get_cpu_capability().startswith("AVX"):
-        bf16 = weight.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-        if bf16 or weight.dtype == torch.float32:
-            return PackedLinear(linear)
-    return linear
-
-
-def prepack_all(module: nn.Module) -> None:
-    for name, child in module.named_children():
-        if type(child) is nn.Linear:
-            setattr(module, name, prepack(child))
-        else:
-            prepack_all(child)

@@ -16,12 +16,14 @@ import torch
 from accelerate import dispatch_model
 from huggingface_hub import errors
 from safetensors.torch import load_file, save_file
+from transformers.activations import GELUTanh
 
 from tests.engine.stock import Stock
 from unmirage import families, weights
 from unmirage.engine import scheduler
 from unmirage.engine.engine import Engine
 from unmirage.engine.method import BASE
+from unmirage.engine.packed import prepack_all
 from unmirage.engine.scene import Branch
 from unmirage.engine.scheduler import batched, gather
 from unmirage.engine.views import View
@@ -244,3 +246,14 @@ def test_the_real_smolvlm_equals_generate(sample):
     ours = [answer.tokens for _, answer in sorted(engine.stream(jobs))]
     stock = Stock(engine)
     assert ours == [stock.generate(image, t, 12) for image, t in zip(images, texts, strict=True)]
+
+
+@pytest.mark.parametrize("stored", [torch.bfloat16, torch.float32])
+def test_packed_layers_compute_what_plain_ones_do(stored):
+    torch.manual_seed(0)
+    plain = torch.nn.Sequential(torch.nn.Linear(96, 200), GELUTanh(), torch.nn.Linear(200, 50))
+    plain.to(stored).float().requires_grad_(False)
+    x = 3 * torch.randn(1, 7, 96)
+    expected = plain(x)
+    prepack_all(plain, like=x)
+    torch.testing.assert_close(plain(x), expected, atol=1e-5, rtol=1e-5)

@@ -14,8 +14,8 @@ from unmirage.engine.attention import Packing, upload
 from unmirage.engine.cache import KvCache
 from unmirage.engine.feeds import Edit, Feed, Output
 from unmirage.engine.hooks import editing_outputs
+from unmirage.engine.packed import prepack, prepack_all
 from unmirage.families.base import Family
-from unmirage.hardware import prepack, prepack_all
 
 
 class Decoder:
@@ -24,8 +24,8 @@ class Decoder:
     def __init__(self, family: Family) -> None:
         self.model = family.decoder
         self.model.config._attn_implementation = attention.NAME
-        prepack_all(self.model.layers)
-        self.head = prepack(family.model.get_output_embeddings())
+        prepack_all(self.model.layers, like := self.model.embed_tokens.weight)
+        self.head = prepack(family.model.get_output_embeddings(), like)
         self.cache = KvCache()
         self.device = family.model.device
         self.depth = len(self.model.layers)

@@ -13,7 +13,7 @@ from unmirage.engine.scheduler import Job, batched
 from unmirage.engine.vision import Encoder
 from unmirage.errors import ImageError
 from unmirage.families import load_family
-from unmirage.hardware import free_memory, memory_bound_by
+from unmirage.hardware import free_memory, keep_freed_memory, memory_bound_by
 from unmirage.images import ImageLike
 from unmirage.settings import ModelSettings
 from unmirage.weights import Checkpoint
@@ -27,6 +27,7 @@ _PROMPT_ALLOWANCE = 128
 
 class Engine:
     def __init__(self, settings: ModelSettings) -> None:
+        keep_freed_memory()
         self.settings = settings
         checkpoint = Checkpoint(settings.model)
         self.family = load_family(checkpoint, settings)

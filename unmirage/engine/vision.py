@@ -7,6 +7,7 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,8 +16,9 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 
 from unmirage.engine.hooks import editing_outputs
+from unmirage.engine.packed import prepack_all
 from unmirage.engine.views import View, VisionEdit
-from unmirage.families.base import Family, Vision
+from unmirage.families.base import Family, Tensors, Vision
 from unmirage.storage import cache_folder
 
 
@@ -72,6 +74,10 @@ class FeatureCache:
 class Encoder:
     def __init__(self, family: Family, fingerprint: str) -> None:
         self.family = family
+        for layer in family.vision_layers:
+            prepack_all(layer, family.decoder.embed_tokens.weight)
+        # Patches arrive transposed, and every later sum would inherit that and be copied again.
+        family.vision_layers[0].register_forward_pre_hook(lambda _, x: (x[0].contiguous(), *x[1:]))
         self.cache = FeatureCache(cache_folder() / "vision", int(family.settings.cache_gib * 2**30))
         # One image already fills a processor, and a second would only spill its caches.
         self.batch_size = 1 if family.model.device.type == "cpu" else 8
@@ -90,25 +96,29 @@ class Encoder:
                 found[key] = Vision(vision.ids, features, vision.layout)
             else:
                 missing[look.view.edit].append((key, look))
-        started = time.perf_counter()
+        started, new = time.perf_counter(), {}
         for edit, group in missing.items():
             for start in range(0, len(group), self.batch_size):
-                found |= self._encode(dict(group[start : start + self.batch_size]), edit)
+                new |= self._encode(dict(group[start : start + self.batch_size]), edit)
+        for key, vision in new.items():
+            self.cache.put(key, vision)  # it waits for the device, so only now
+        found |= new
         self.seconds += time.perf_counter() - started
         return [found[key] for key in keys]
 
     def _encode(self, looks: dict[str, Look], edit: VisionEdit | None) -> dict[str, Vision]:
-        inputs = [
-            look.view.preprocess(self.family, look.image(), look.digest) for look in looks.values()
-        ]
+        """A GPU is still at work on one batch while threads prepare the next."""
+        with ThreadPoolExecutor() as threads:
+            each = threads.map if len(looks) > 1 else map
+            inputs = list(each(self._preprocess, looks.values()))
         mlps = (
             {layer: self.family.vision_layers[layer].mlp for layer in edit.layers} if edit else {}
         )
         with editing_outputs(mlps, edit):
-            visions = dict(zip(looks, self.family.encode(inputs), strict=True))
-        for key, vision in visions.items():
-            self.cache.put(key, vision)
-        return visions
+            return dict(zip(looks, self.family.encode(inputs), strict=True))
+
+    def _preprocess(self, look: Look) -> Tensors:
+        return look.view.preprocess(self.family, look.image(), look.digest)
 
     def _key(self, look: Look) -> str:
         return hashlib.sha256(f"{self._model_key}{look.digest}{look.view.key}".encode()).hexdigest()
