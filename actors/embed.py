@@ -1,7 +1,7 @@
 """The actors' task that needs CLIP and no vision-language model."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -33,13 +33,16 @@ class Embed(Task):
     def towers(self) -> Backbone:
         return Backbone(self.backbone, pick_device(self.device))
 
-    def write(self, shard: Shard) -> Written:
+    def write(self, shards: Sequence[Shard]) -> Iterator[Written]:
+        return map(self._write, shards)
+
+    def _write(self, shard: Shard) -> Written:
         rows = list(self.labels.shards)[shard.index].read_rows()
         counts = Counter(row["id"] for row in rows)
         images = (load_image(sample.path) for sample in shard.samples if sample.id in counts)
         shard.file.write_tensors(self._embed(images, counts, rows) if rows else {})
         shard.report(len(shard.samples))
-        return Written(len(rows), {}, {})
+        return Written(shard, len(rows), {}, {})
 
     def _embed(
         self, images: Iterable[Image], counts: Counter[str], rows: list[dict[str, Any]]

@@ -1,8 +1,12 @@
 """Streams samples through a pool of model actors on Ray Data, into shards that survive a kill."""
 
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -10,7 +14,7 @@ import ray.data
 
 from unmirage.actors.cluster import Crew
 from unmirage.actors.meter import Meter
-from unmirage.datasets.shards import as_dataset, read_shard
+from unmirage.datasets.shards import Shards, as_dataset, read_block
 from unmirage.errors import UnmirageError
 from unmirage.images import image_key
 from unmirage.samples import Sample
@@ -18,6 +22,8 @@ from unmirage.storage import Place
 
 _ATTEMPTS = 3
 """Ray restarts a dead actor without limit, so a shard that kills it would loop for ever."""
+_SHARDS_PER_CALL = 16
+"""Within a call, the next shard's images take the rows that finish."""
 
 
 @dataclass(frozen=True)
@@ -33,10 +39,15 @@ class Shard:
 
 @dataclass(frozen=True)
 class Written:
+    shard: Shard
     rows: int
     skipped: dict[str, str]
     """Why, by the sample's id."""
     notes: dict[str, Any]
+
+    def receipt(self) -> "Receipt":
+        file, ids = self.shard.file, [image_key(sample.path) for sample in self.shard.samples]
+        return Receipt(file.name, file.size(), self.rows, ids, self.skipped, self.notes)
 
 
 @dataclass(frozen=True)
@@ -60,36 +71,46 @@ class Task:
         """All that determines the shards, besides the weights and the samples."""
         raise NotImplementedError
 
-    def write(self, shard: Shard) -> Written:
+    def write(self, shards: Sequence[Shard]) -> Iterator[Written]:
+        """Yields as soon as a shard's file is written."""
         raise NotImplementedError
 
 
 class _Actor:
-    def __init__(self, task: Task, folder: Place, meter: Meter) -> None:
-        self.task, self.folder, self.meter = task, folder, meter
+    """Serves several stages in turn, which then share its start-up and its model."""
 
-    def __call__(self, batch: pa.Table) -> dict[str, list[str]]:
-        index, samples = read_shard(batch)
-        name = f"{index:05}.{self.task.suffix}"
-        file = self.folder / name
-        if _receipt_file(self.folder, index).exists():  # Ray retried a call that had gone through
-            return {"error": [""]}
+    def __init__(self, stages: dict[str, tuple[Task, Place]], meter: Meter) -> None:
+        self.stages, self.meter = stages, meter
+
+    def __call__(self, block: pa.Table) -> dict[str, list[Any]]:
+        stage, samples = read_block(block)
+        task, folder = self.stages[stage]
+        started, error = time.perf_counter(), ""
+        shards = [
+            Shard(
+                index,
+                samples[index],
+                folder / f"{index:05}.{task.suffix}",
+                partial(self.meter.report, f"{stage}/{index}"),
+            )
+            for index in samples
+            if not _receipt_file(folder, index).exists()  # Ray retries a call as a whole
+        ]
         try:
-            if self.meter.begin(name) > _ATTEMPTS:
+            if shards and self.meter.begin(f"{stage}/{shards[0].index}") > _ATTEMPTS:
                 raise UnmirageError(
-                    f"the worker died {_ATTEMPTS} times on shard {index}, which starts with "
-                    f"{samples[0].path}: if memory ran out, lower --batch-size"
+                    f"the worker died {_ATTEMPTS} times on the images from "
+                    f"{shards[0].samples[0].path} on: if memory ran out, lower --batch-size"
                 )
-            written = self.task.write(Shard(index, samples, file, partial(self.meter.report, name)))
-        except UnmirageError as error:  # as a row, so that Ray does not bury it in a traceback
-            return {"error": [str(error)]}
-        ids = [image_key(sample.path) for sample in samples]
-        receipt = Receipt(name, file.size(), written.rows, ids, written.skipped, written.notes)
-        _receipt_file(self.folder, index).write_json(receipt)
-        return {"error": [""]}
+            # A copy, so that what a task loads besides the model goes when the call ends.
+            for written in copy(task).write(shards):
+                _receipt_file(folder, written.shard.index).write_json(written.receipt())
+        except UnmirageError as problem:  # as a row, so that Ray does not bury it in a traceback
+            error = str(problem)
+        return {"stage": [stage], "error": [error], "seconds": [time.perf_counter() - started]}
 
 
-def unfinished(samples: Sequence[Sample], size: int, folder: Place) -> dict[int, Sequence[Sample]]:
+def unfinished(samples: Sequence[Sample], size: int, folder: Place) -> Shards:
     """The shards that have yet to be written, or that are no longer whole."""
     sizes = folder.sizes()
     whole = {
@@ -103,22 +124,41 @@ def unfinished(samples: Sequence[Sample], size: int, folder: Place) -> dict[int,
 
 
 def write_shards(
-    task: Task, shards: dict[int, Sequence[Sample]], folder: Place, crew: Crew, meter: Meter
-) -> None:
-    for index in shards:
-        _receipt_file(folder, index).delete()
-    results = as_dataset(shards).map_batches(
-        _Actor,
-        fn_constructor_args=(task, folder, meter),
-        batch_size=1,
+    work: Mapping[str, tuple[Task, Place, Shards]], crew: Crew, meter: Meter
+) -> dict[str, float]:
+    """Fills each stage's folder, and returns the seconds that the actors spent on each."""
+    blocks: list[tuple[str, Shards]] = []
+    for stage, (_, folder, shards) in work.items():
+        for index in shards:
+            _receipt_file(folder, index).delete()
+        size, waiting = (
+            min(_SHARDS_PER_CALL, len(shards) // crew.workers) or 1,
+            iter(shards.items()),
+        )
+        while block := dict(islice(waiting, size)):
+            blocks.append((stage, block))
+    stages = {stage: (task, folder) for stage, (task, folder, _) in work.items()}
+    seconds: dict[str, float] = defaultdict(float)
+    for row in through_actors(blocks, _Actor, (stages, meter), crew).iter_rows():
+        if row["error"]:
+            raise UnmirageError(row["error"])
+        seconds[row["stage"]] += row["seconds"]
+    return seconds
+
+
+def through_actors(
+    blocks: Sequence[tuple[str, Shards]], actor: type, arguments: tuple[Any, ...], crew: Crew
+) -> ray.data.Dataset:
+    size = min(crew.workers, len(blocks))
+    return as_dataset(blocks).map_batches(
+        actor,
+        fn_constructor_args=arguments,
+        batch_size=None,
         batch_format="pyarrow",
-        compute=ray.data.ActorPoolStrategy(size=min(crew.workers, len(shards))),
+        compute=ray.data.ActorPoolStrategy(size=size, max_tasks_in_flight_per_actor=1),
         num_cpus=crew.cpus,
         num_gpus=crew.gpus,
     )
-    for row in results.iter_rows():
-        if row["error"]:
-            raise UnmirageError(row["error"])
 
 
 def read_receipts(folder: Place) -> list[Receipt]:

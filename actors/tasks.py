@@ -1,9 +1,11 @@
 """What the model actors do with a shard. The work itself is the core's."""
 
 import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property, partial
-from typing import Generic, TypeVar
+from functools import cached_property, lru_cache, partial
+from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
@@ -26,14 +28,17 @@ from unmirage.storage import Place, join
 
 T = TypeVar("T")
 
+load_engine = lru_cache(maxsize=1)(Engine)
+"""One for each actor, whatever tasks it serves."""
+
 
 @dataclass
 class EngineTask(Task, Generic[T]):
     model: ModelSettings
 
-    @cached_property
+    @property
     def engine(self) -> Engine:
-        return Engine(self.model)
+        return load_engine(self.model)
 
     @property
     def rows(self) -> int:
@@ -46,23 +51,36 @@ class EngineTask(Task, Generic[T]):
         """Returns the number of rows written."""
         raise NotImplementedError
 
-    def write(self, shard: Shard) -> Written:
+    def write(self, shards: Sequence[Shard]) -> Iterator[Written]:
         engine, rows = self.engine, self.rows
-        started = time.perf_counter() - engine.encoder.seconds
-        jobs = ((sample.path, partial(self.work, sample=sample)) for sample in shard.samples)
-        finished = {}
-        for index, result in engine.stream(jobs, rows):
-            finished[index] = result
-            shard.report(len(finished))
-        pairs = [(sample, finished[index]) for index, sample in enumerate(shard.samples)]
-        skipped = {sample.id: str(why) for sample, why in pairs if isinstance(why, ImageError)}
+        places = [(shard, at) for shard in shards for at in range(len(shard.samples))]
+        samples = (shard.samples[at] for shard, at in places)
+        jobs = ((sample.path, partial(self.work, sample=sample)) for sample in samples)
         notes = {
-            "seconds": time.perf_counter() - engine.encoder.seconds - started,
             "precision": str(engine.family.dtype).removeprefix("torch."),
-            "batch_size": min(engine.batch_size(rows), len(shard.samples)),
+            "batch_size": min(engine.batch_size(rows), len(places)),
         }
+        finished: dict[int, dict[int, T | ImageError]] = defaultdict(dict)
+        started = self._clock()
+        for index, result in engine.stream(jobs, rows):
+            shard, at = places[index]
+            finished[shard.index][at] = result
+            shard.report(len(finished[shard.index]))
+            if len(finished[shard.index]) == len(shard.samples):
+                seconds, started = self._clock() - started, self._clock()
+                yield self._write(shard, finished.pop(shard.index), notes | {"seconds": seconds})
+
+    def _write(
+        self, shard: Shard, results: dict[int, T | ImageError], notes: dict[str, Any]
+    ) -> Written:
+        pairs = [(sample, results[at]) for at, sample in enumerate(shard.samples)]
+        skipped = {sample.id: str(why) for sample, why in pairs if isinstance(why, ImageError)}
         kept = [(sample, result) for sample, result in pairs if not isinstance(result, ImageError)]
-        return Written(self.save(kept, shard.file), skipped, notes)
+        return Written(shard, self.save(kept, shard.file), skipped, notes)
+
+    def _clock(self) -> float:
+        """Stands still while the vision tower runs."""
+        return time.perf_counter() - self.engine.encoder.seconds
 
 
 @dataclass

@@ -1,6 +1,6 @@
-"""Samples as a Ray Dataset with one row, and one block, for each shard."""
+"""Samples as a Ray Dataset with a row for each shard, and a block for each call to an actor."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 
 import pyarrow as pa
@@ -8,22 +8,32 @@ import ray.data
 
 from unmirage.samples import Sample
 
+Shards = Mapping[int, Sequence[Sample]]
+"""By their index in the stage."""
+
 _TEXTS = pa.list_(pa.string())
 _SAMPLE = pa.struct({"id": pa.string(), "path": pa.string(), "captions": _TEXTS, "prompts": _TEXTS})
-_SCHEMA = pa.schema({"index": pa.int64(), "samples": pa.list_(_SAMPLE)})
+_SCHEMA = pa.schema({"stage": pa.string(), "index": pa.int64(), "samples": pa.list_(_SAMPLE)})
 
 
-def as_dataset(shards: Mapping[int, Sequence[Sample]]) -> ray.data.Dataset:
+def as_dataset(blocks: Iterable[tuple[str, Shards]]) -> ray.data.Dataset:
     """Needs no read tasks, which actors that hold every CPU would starve. Labels stay behind."""
     rows = (
-        {"index": index, "samples": list(map(asdict, shard))} for index, shard in shards.items()
+        [
+            {"stage": stage, "index": index, "samples": list(map(asdict, samples))}
+            for index, samples in shards.items()
+        ]
+        for stage, shards in blocks
     )
-    return ray.data.from_arrow([pa.Table.from_pylist([row], _SCHEMA) for row in rows])
+    return ray.data.from_arrow([pa.Table.from_pylist(block, _SCHEMA) for block in rows])
 
 
-def read_shard(batch: pa.Table) -> tuple[int, list[Sample]]:
-    (row,) = batch.to_pylist()
-    return row["index"], [
-        Sample(s["id"], s["path"], tuple(s["captions"]), prompts=tuple(s["prompts"]))
-        for s in row["samples"]
-    ]
+def read_block(block: pa.Table) -> tuple[str, dict[int, list[Sample]]]:
+    rows = block.to_pylist()
+    return rows[0]["stage"], {
+        row["index"]: [
+            Sample(s["id"], s["path"], tuple(s["captions"]), prompts=tuple(s["prompts"]))
+            for s in row["samples"]
+        ]
+        for row in rows
+    }

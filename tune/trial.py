@@ -59,7 +59,8 @@ class Trial(tune.Trainable):
         # The searcher is seeded, so a search that is run again finds its captions here.
         file = study.folder / f"{digest(recipe)}-{stop}.parquet"
         if not file.exists():
-            self.task.write(Shard(self.iteration, study.samples[start:stop], file, self._report))
+            shard = Shard(self.iteration, study.samples[start:stop], file, self._report)
+            list(self.task.write([shard]))
         self.captions |= {row["id"]: row["text"] for row in file.read_rows()}
 
         scores = study.score(self.captions)

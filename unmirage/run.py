@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
@@ -23,6 +24,12 @@ _COMMANDS = {
 def digest(value: Any) -> str:
     plain = json.dumps(value, sort_keys=True, default=asdict)
     return hashlib.sha256(plain.encode()).hexdigest()[:16]
+
+
+def stage_name(title: str) -> str:
+    """`title` as a folder's name. A hash keeps titles apart that hold a path or are too long."""
+    name = re.sub(r"[^\w.+=-]", "_", title)
+    return name if len(name) <= 120 and "/" not in title else f"{name[:100]}-{digest(title)}"
 
 
 @dataclass(frozen=True)

@@ -234,7 +234,7 @@ class ClusterSettings(Settings):
     gpus_per_worker: int | None = None
     """One where there are GPUs. Give more for a model that is too large for one."""
     shard_size: int = 64
-    """Images in a shard: the most work that an interruption loses on each worker."""
+    """Images in a shard. An interruption loses a shard and a batch on each worker, at most."""
 
     def __post_init__(self) -> None:
         self.require_positive("workers", "cpus_per_worker", "gpus_per_worker", "shard_size")

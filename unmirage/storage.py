@@ -41,6 +41,10 @@ class Place:
     def __str__(self) -> str:
         return self.uri
 
+    @property
+    def name(self) -> str:
+        return self.locate()[1].rpartition("/")[2]
+
     def locate(self) -> tuple["FileSystem", str]:
         from pyarrow import fs
 

@@ -2,7 +2,6 @@
 """Scores methods beside the base model and the controls: on the test split, or on a benchmark."""
 
 import json
-import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
@@ -15,7 +14,7 @@ from unmirage.metrics.benchmark import load
 from unmirage.metrics.captioning import Chair
 from unmirage.metrics.chair import truth_of
 from unmirage.results import Results, chair_table, costs
-from unmirage.run import FORMAT, Stage
+from unmirage.run import FORMAT, stage_name
 from unmirage.samples import Question, Sample
 from unmirage.workflows.cli import script
 from unmirage.workflows.config import EvalConfig
@@ -75,13 +74,19 @@ def compare(
     if any(LEARNT.keys() & recipe.keys() for recipe in recipes.values()):
         samples = pipeline.unseen(samples, (*TRAINING, "tune-base"), leave_out_seen)
 
-    stages: dict[str, Stage] = {}
+    labels = {name: stage_name(f"{title}-{name}") for name in recipes}
+    # The tuned method may be the base model, or one that was also asked for by name.
+    firsts = {repr(recipe): name for name, recipe in reversed(recipes.items())}
+    done = pipeline.map_all(
+        {
+            labels[name]: (Respond(pipeline.model, recipe, run), samples)
+            for name, recipe in recipes.items()
+            if firsts[repr(recipe)] == name
+        }
+    )
+    stages = {name: done[labels[firsts[repr(recipe)]]] for name, recipe in recipes.items()}
     answers = {}
-    for name, recipe in recipes.items():
-        label = re.sub(r"[^\w.+=-]", "_", f"{title}-{name}")
-        # The tuned method may be the base model, or one that was also asked for by name.
-        twin = next((stages[n] for n in stages if [*recipes[n].items()] == [*recipe.items()]), None)
-        stages[name] = twin or pipeline.map(label, Respond(pipeline.model, recipe, run), samples)
+    for name, label in labels.items():
         answers[name] = {asked[r["id"]][r["turn"]].id: r["text"] for r in stages[name].rows()}
         lines = (json.dumps({"id": key, "answer": text}) for key, text in answers[name].items())
         (run.folder / "answers" / f"{label}.jsonl").write("\n".join([*lines, ""]).encode())

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property
@@ -30,6 +30,9 @@ from unmirage.workflows.config import Config
 MAX_SKIPPED_SHARE = 0.05
 TRAINING = ("residuals", "probe", "labels", "vti-evidence")
 """The stages that read training images."""
+
+Jobs = Mapping[str, tuple[pool.Task, Sequence[Sample]]]
+"""A task and its samples, by the name of their stage."""
 
 
 class Pipeline(ExitStack):
@@ -112,18 +115,37 @@ class Pipeline(ExitStack):
 
     def map(self, name: str, task: pool.Task, samples: Sequence[Sample]) -> Stage:
         """Streams `samples` through the actors on Ray Data."""
+        return self.map_all({name: (task, samples)})[name]
+
+    def map_all(self, jobs: Jobs) -> dict[str, Stage]:
+        """Several such stages through one pool of actors, which starts and loads its model once."""
+        stages = {name: self.stage_of(name, *job) for name, job in jobs.items()}
+        size, work = self.config.cluster.shard_size, {}
+        for name, (task, samples) in jobs.items():
+            folder = stages[name].folder
+            if not stages[name].done and (shards := pool.unfinished(samples, size, folder)):
+                work[name] = task, folder, shards
+        seconds = dict.fromkeys(jobs, 0.0)
+        if work:
+            total = sum(len(jobs[name][1]) for name in work)
+            left = sum(len(shard) for *_, shards in work.values() for shard in shards.values())
+            title, started = next(iter(work)) + ", …" * (len(work) > 1), time.perf_counter()
+            with self.meter.showing(title, total, "images", total - left):
+                shares = pool.write_shards(work, self.crew, self.meter)
+            scale = (time.perf_counter() - started) / sum(shares.values())
+            seconds |= {name: scale * share for name, share in shares.items()}
+        for name, (task, samples) in jobs.items():
+            if (stage := stages[name]).done and name not in work:
+                say(f"{name:<16}: already done")
+            else:
+                summary = _summarize(pool.read_receipts(stage.folder), len(samples))
+                stage.finish(summary | {"settings": task.causes()}, seconds[name])
+            self.run.adopt(stage)
+        return stages
+
+    def stage_of(self, name: str, task: pool.Task, samples: Sequence[Sample]) -> Stage:
         size = self.config.cluster.shard_size
-
-        def work(folder: Place) -> dict[str, Any]:
-            if shards := pool.unfinished(samples, size, folder):
-                done = len(samples) - sum(map(len, shards.values()))
-                with self.meter.showing(name, len(samples), "images", done):
-                    pool.write_shards(task, shards, folder, self.crew, self.meter)
-            return _summarize(pool.read_receipts(folder), len(samples)) | {
-                "settings": task.causes()
-            }
-
-        return self.once(name, (task.causes(), describe(samples), size), work)
+        return self.run.stage(name, (task.causes(), describe(samples), size))
 
     def fit(self, name: str, learner: Callable[..., Learner[Any]], causes: object) -> Stage:
         """Trains `learner(device=...)` on Ray Train."""
