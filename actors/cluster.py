@@ -6,7 +6,7 @@ import secrets
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -29,9 +29,17 @@ class Crew:
     """The workers of every stage. Stages run one at a time, so each has the whole cluster."""
 
     workers: int
-    cpus: int
-    gpus: int
+    cpus: float
+    gpus: float
     one_node: bool
+
+    def split(self) -> tuple["Crew", "Crew"]:
+        """Model actors and Train workers, to run at once. A lone worker's share is halved."""
+        if self.workers == 1:
+            half = replace(self, cpus=self.cpus // 2 or 0.5, gpus=self.gpus // 2 or self.gpus / 2)
+            return half, half
+        trainers = max(1, self.workers // 4)
+        return replace(self, workers=self.workers - trainers), replace(self, workers=trainers)
 
 
 @contextmanager

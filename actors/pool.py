@@ -161,6 +161,11 @@ def through_actors(
     )
 
 
+def write_bare_receipt(ids: list[str], folder: Place) -> dict[str, Any]:
+    _receipt_file(folder, 0).write_json(Receipt("", 0, 0, ids, {}, {}))
+    return {"images": len(ids), "skipped": {}, "shards": {}}
+
+
 def read_receipts(folder: Place) -> list[Receipt]:
     return [receipt for _, receipt in _receipts(folder)]
 

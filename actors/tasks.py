@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from unmirage.actors.pool import Shard, Task, Written
+from unmirage.analysis import Inspection, Inspector
 from unmirage.engine.engine import Engine
 from unmirage.engine.method import Answer, Method
 from unmirage.engine.scene import Scene
@@ -19,7 +20,8 @@ from unmirage.methods import Recipe, build, learnt_from
 from unmirage.methods.kit import Kit
 from unmirage.methods.vti import differences
 from unmirage.questions import Verdicts, ask
-from unmirage.reward.elicit import JUDGE_PROMPT, LabelledPhase, elicit
+from unmirage.reward.elicit import JUDGE_PROMPT, LabelledPhase, elicit, label_things
+from unmirage.reward.judge import QUESTION
 from unmirage.run import Run
 from unmirage.sae.record import record
 from unmirage.samples import Sample
@@ -89,7 +91,8 @@ class Record(EngineTask[Tensor]):
     suffix = "safetensors"
 
     def causes(self) -> object:
-        return self.model.outcome(), self.settings
+        names = "layers", "tokens_per_image", "outlier_ratio"
+        return self.model.outcome(), {name: getattr(self.settings, name) for name in names}
 
     async def work(self, scene: Scene, sample: Sample) -> Tensor:
         return await record(scene, sample, self.settings)
@@ -103,13 +106,14 @@ class Probe(EngineTask[Verdicts]):
     """A sample's prompts are the questions, and its captions the right answers."""
 
     layers: tuple[int, ...]
+    at_answer: bool = False
     suffix = "safetensors"
 
     def causes(self) -> object:
-        return self.model.outcome(), self.layers
+        return self.model.outcome(), self.layers, *["answer"] * self.at_answer
 
     async def work(self, scene: Scene, sample: Sample) -> Verdicts:
-        return await ask(scene, sample.prompts, self.layers)
+        return await ask(scene, sample.prompts, self.layers, self.at_answer)
 
     def save(self, results: list[tuple[Sample, Verdicts]], file: Place) -> int:
         parts = [
@@ -129,7 +133,14 @@ class Elicit(EngineTask[list[LabelledPhase]]):
     suffix = "parquet"
 
     def causes(self) -> object:
-        return self.model.outcome(), self.settings, JUDGE_PROMPT
+        settings = asdict(self.settings)
+        # The paper's own ways add nothing to the key.
+        chosen = {name: value for name, value in settings.items() if value not in (None, "phase")}
+        return (
+            self.model.outcome(),
+            chosen,
+            JUDGE_PROMPT if self.settings.judge == "phase" else QUESTION,
+        )
 
     async def work(self, scene: Scene, sample: Sample) -> list[LabelledPhase]:
         return await elicit(scene, self.settings)
@@ -141,6 +152,21 @@ class Elicit(EngineTask[list[LabelledPhase]]):
 
 
 @dataclass
+class LabelThings(EngineTask[dict[str, Tensor]]):
+    layers: tuple[int, ...]
+    suffix = "safetensors"
+
+    def causes(self) -> object:
+        return self.model.outcome(), self.layers, QUESTION
+
+    async def work(self, scene: Scene, sample: Sample) -> dict[str, Tensor]:
+        return await label_things(scene, self.layers)
+
+    def save(self, results: list[tuple[Sample, dict[str, Tensor]]], file: Place) -> int:
+        return _save_joined([part for _, part in results], file)
+
+
+@dataclass
 class Respond(EngineTask[list[Answer]]):
     """Answers each sample's prompts, or else the default one, with the method of `recipe`."""
 
@@ -149,8 +175,7 @@ class Respond(EngineTask[list[Answer]]):
     suffix = "parquet"
 
     def causes(self) -> object:
-        learnt = learnt_from(self.recipe, self.run) if self.run else []
-        return self.model.outcome(), self.recipe, learnt
+        return self.model.outcome(), self.recipe, learnt_from(self.recipe, self.run)
 
     @cached_property
     def kit(self) -> Kit:
@@ -179,6 +204,35 @@ class Respond(EngineTask[list[Answer]]):
             for sample, answers in results
             for turn, answer in enumerate(answers)
         ]
+        file.write_rows(rows)
+        return len(rows)
+
+
+@dataclass
+class Inspect(EngineTask[list[dict[str, Any]]]):
+    """The rows that an analysis makes of each sample, with what the run has learnt."""
+
+    inspection: Inspection
+    run: Run
+    suffix = "parquet"
+
+    def causes(self) -> object:
+        learnt = [self.run.finished(stage).key for stage in self.inspection.stages]
+        return self.model.outcome(), self.inspection, learnt
+
+    @property
+    def rows(self) -> int:
+        return 2
+
+    @cached_property
+    def job(self) -> Inspector:
+        return self.inspection.build(Kit(self.engine, self.run))
+
+    async def work(self, scene: Scene, sample: Sample) -> list[dict[str, Any]]:
+        return await self.job(scene, sample)
+
+    def save(self, results: list[tuple[Sample, list[dict[str, Any]]]], file: Place) -> int:
+        rows = [{"id": sample.id, **row} for sample, found in results for row in found]
         file.write_rows(rows)
         return len(rows)
 

@@ -17,6 +17,7 @@ from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
 from unmirage.actors.cluster import Crew
 from unmirage.actors.meter import Meter
+from unmirage.curves import Curves
 from unmirage.errors import UnmirageError
 from unmirage.hardware import pick_device
 from unmirage.storage import Place
@@ -76,6 +77,7 @@ def _loop(config: dict[str, Any]) -> None:
             folder / _CHECKPOINT,
             team,
             on_step=lambda step: meter.report("steps", PERCENT * step // learner.steps),
+            curves=Curves(folder) if team.rank == 0 else None,
         )
         outcome = learner.finish(folder) if team.rank == 0 else {}
     except UnmirageError as error:  # every worker meets it, and a retry would not mend it

@@ -2,12 +2,19 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
+from unmirage.actors.tasks import Record
 from unmirage.engine.method import BASE
+from unmirage.errors import UnmirageError
+from unmirage.settings import RecordSettings
+from unmirage.storage import Place
+from unmirage.workflows.budget import within_budget
 from unmirage.workflows.cli import main
 from unmirage.workflows.config import Config, EvalConfig, parse
+from unmirage.workflows.pipeline import Pipeline
 
 
 def refusal(*argv):
@@ -88,3 +95,39 @@ def test_caption_goes_on_past_a_broken_image_and_then_fails(engine, pictures, tm
 def test_a_learnt_method_needs_a_run(engine, sample, method):
     model = engine.settings.model
     assert "--run" in refusal("caption", sample / "test", "--model", model, "--method", method)
+
+
+def test_a_recording_that_the_disk_cannot_hold_is_refused_and_a_budget_picks_images(
+    sample, tiny_model, tmp_path, monkeypatch
+):
+    (shard := Place.at(tmp_path / "shard")).write(bytes(4000))
+    pilot = SimpleNamespace(summary={"images": 4}, shards={shard: 200})
+    monkeypatch.setattr(Pipeline, "map", lambda *_: pilot)
+    monkeypatch.setattr(Place, "free", lambda _: 5000)
+    pipeline = Pipeline(Config(tiny_model("smolvlm"), data=sample, out=str(tmp_path / "run")))
+
+    def chosen(tokens):
+        record = Record(pipeline.model, RecordSettings((1,), tokens=tokens))
+        return within_budget(pipeline, record, pipeline.splits.train)
+
+    assert len(chosen(220)) == 5
+    with pytest.raises(
+        UnmirageError, match=r"12 images takes about 12.0kB.*5.00kB free.*--record.stream"
+    ):
+        chosen(None)
+
+
+def test_check_needs_no_run_and_keeps_each_rows_fields(engine, sample, tmp_path, capsys):
+    rows = [
+        {"image_id": 20, "caption": "A cat sits. There is a dog.", "score": 1},
+        {"id": 20, "text": ""},
+    ]
+    (file := tmp_path / "rows.json").write_text(json.dumps(rows))
+    flags = [file, "--model", engine.settings.model, "--tau", 99]
+    assert "lacks these images: 20" in refusal("check", *flags, "--images", tmp_path)
+    assert "would overwrite" in refusal("check", *flags, "--out", file)
+    main(["check", *map(str, flags), "--images", str(sample)])
+    first, empty = map(json.loads, capsys.readouterr().out.splitlines())
+    assert [phase["doubted"] for phase in first.pop("check")["phases"]] == [["cat"], ["dog"]]
+    assert first == rows[0]
+    assert empty["check"] == {"score": None, "doubtful": False, "phases": []}

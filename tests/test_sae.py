@@ -1,15 +1,18 @@
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 
 import pytest
 import torch
+from tensorboardX.proto.event_pb2 import Event
 from torch.testing import assert_close
 
 from tests.engine.stock import Stock
+from unmirage.curves import Curves
 from unmirage.engine.method import BASE
 from unmirage.errors import UnmirageError
-from unmirage.sae.model import Codes, Sae, sae_file
-from unmirage.sae.probe import separation
+from unmirage.sae.model import Sae, sae_file
+from unmirage.sae.probe import separation, separation_within
 from unmirage.sae.record import record, without_outliers
 from unmirage.sae.shards import Activations
 from unmirage.sae.sparse import top_k
@@ -79,14 +82,66 @@ def test_training_learns_a_dictionary_that_loads_with_its_scale(tmp_path):
     assert fvu.item() == pytest.approx(measured["fvu"])
 
 
+def test_the_relu_penalty_warms_up_and_then_buys_sparsity(tmp_path):
+    data, active = stored(tmp_path, sparse_data(4000)), []
+    for sparsity in 0.0, 1.0:
+        settings = replace(SETTINGS, kind="relu", sparsity=sparsity, epochs=10, learning_rate=0.01)
+        learner = SaeLearner(data, [7], settings, 0, CPU)
+        first = learner.loss(data.held_out(), ALONE)
+        assert first.item() == pytest.approx(learner.gauges["fvu/layer 7"].item())
+        fit(learner, Place.at(tmp_path / "checkpoint"))
+        active.append(learner.finish(Place.at(tmp_path))["layers"]["7"])
+    assert active[1]["l0"] < active[0]["l0"] / 3
+    assert active[1]["fvu"] < 0.3
+    assert Sae.load(sae_file(Place.at(tmp_path), 7)).k == 0
+
+
+def test_bfloat16_products_train_about_as_well(tmp_path):
+    data, fvu = stored(tmp_path, sparse_data(2000)), []
+    for dtype in "float32", "bfloat16":
+        learner = SaeLearner(data, [0], replace(SETTINGS, dtype=dtype, learning_rate=0.01), 0, CPU)
+        fit(learner, Place.at(tmp_path / "checkpoint"))
+        fvu.append(learner.finish(Place.at(tmp_path))["layers"]["0"]["fvu"])
+    assert fvu[0] != fvu[1] == pytest.approx(fvu[0], abs=0.03)
+
+
+def test_a_step_at_the_papers_size_never_holds_every_latent_of_every_token(tmp_path):
+    """Those would be 2 GiB: 4,096 tokens by 131,072 latents."""
+    settings = SaeSettings(expansion=8192, k=256, batch_size=4096, dtype="float32")
+    learner = SaeLearner(stored(tmp_path, sparse_data(4400)), [0], settings, 0, CPU)
+    learner.idle[0, ::2] = learner.dead_after
+    with torch.profiler.profile(profile_memory=True) as profile:
+        learner.loss(next(learner.batches(0)), ALONE).backward()
+    events = sorted(profile.events(), key=lambda event: event.time_range.start)
+    assert learner.saes[0].W_dec.grad.shape == (131_072, 16)
+    assert 2**24 < max(accumulate(event.self_cpu_memory_usage for event in events)) < 2**29
+
+
+def test_curves_are_written_for_tensorboard_and_carry_on_after_a_stop(tmp_path):
+    folder = Place.at(tmp_path / "stage")
+    for steps in range(4), range(2, 6):
+        curves = Curves(folder)
+        for step in steps:
+            curves.add(step, 6, {"loss": torch.tensor(float(steps.start))})
+        curves.save()
+    expected = [[0, 0], [1, 0], [2, 2], [3, 2], [4, 2], [5, 2]]
+    assert (folder / "curves.json").read_json() == {"loss": expected}
+    data, events = (folder / "curves.tfevents").read(), []
+    while data:  # a record is its length, a checksum, an event and another checksum
+        size = int.from_bytes(data[:8], "little")
+        events.append(Event.FromString(data[12 : 12 + size]))
+        data = data[16 + size :]
+    assert [[e.step, value.simple_value] for e in events for value in e.summary.value] == expected
+
+
 def test_a_dead_latent_gets_a_gradient_and_comes_back(tmp_path):
-    settings = replace(SETTINGS, expansion=1, epochs=20, learning_rate=0.01)
+    settings = replace(SETTINGS, expansion=1, epochs=20, learning_rate=0.03)
     learner = SaeLearner(stored(tmp_path, sparse_data(2000)), [0], settings, 0, CPU)
     (sae,), batch = learner.saes, next(learner.batches(0))
-    sae.b_enc.data[5] = -1.0
+    sae.b_enc.data[5] = -6.0
     learner.loss(batch, ALONE).backward()
     assert not sae.W_enc.grad[5].any()
-    learner.idle[0, 5] = settings.dead_after
+    learner.idle[0, 5] = learner.dead_after
     learner.loss(batch, ALONE).backward()
     assert sae.W_enc.grad[5].any()
     fit(learner, Place.at(tmp_path / "checkpoint"))
@@ -94,9 +149,12 @@ def test_a_dead_latent_gets_a_gradient_and_comes_back(tmp_path):
     assert 5 in codes.indices[codes.values > 0]
 
 
-def test_stop_and_resume_equals_an_uninterrupted_run(tmp_path):
-    data = stored(tmp_path, sparse_data(1000))
-    whole, first, second = (SaeLearner(data, [0], SETTINGS, 0, CPU) for _ in range(3))
+@pytest.mark.parametrize(("kind", "buffer_bytes"), [("topk", 2**30), ("relu", 1)])
+def test_stop_and_resume_equals_an_uninterrupted_run(tmp_path, kind, buffer_bytes):
+    data = stored(tmp_path, sparse_data(1000), buffer_bytes=buffer_bytes)
+    whole, first, second = (
+        SaeLearner(data, [0], replace(SETTINGS, kind=kind), 0, CPU) for _ in range(3)
+    )
     fit(whole, Place.at(tmp_path / "unused"))
 
     def stop(step):
@@ -141,23 +199,26 @@ def test_fewer_rows_than_a_batch_still_train(tmp_path):
 @pytest.mark.parametrize("buffer_bytes", [1, 2**30])
 def test_an_epoch_has_each_training_row_once_and_no_held_out_one(tmp_path, buffer_bytes):
     data = stored(tmp_path, torch.arange(300.0)[:, None, None], buffer_bytes=buffer_bytes)
-    batches = data.batches(15, seed=0)
-    epoch = torch.cat([next(batches) for _ in range(data.rows // 15)]).flatten().tolist()
+    batches = data.batches(19, 0, torch.zeros(3).long())
+    epoch = torch.cat([next(batches) for _ in range(data.rows // 19)]).flatten().tolist()
     assert epoch != sorted(epoch)
     assert sorted(epoch + data.held_out().flatten().tolist()) == list(range(300))
 
 
-def test_the_separation_score_is_the_difference_of_firing_rates():
-    indices = torch.tensor([[0, 1], [0, 2], [1, 2], [0, 1]])
-    values = torch.tensor([[1.0, 1], [1, 0], [1, 1], [0, 1]])
-    scores = separation(Codes(values, indices), torch.tensor([True, True, False, False]), 4)
-    assert scores.tolist() == [1, -0.5, -0.5, 0]
+def test_the_score_within_each_answer_ignores_a_feature_for_the_answer():
+    """No is said too often. Latent 0 fires on Yes, and latent 1 on a third of right answers."""
+    said_yes = torch.tensor([True] * 10 + [False] * 12)
+    correct = torch.tensor([True] * 9 + [False] + [True] * 3 + [False] * 9)
+    x = torch.stack([said_yes, correct & (torch.arange(22) % 3 == 0)], dim=1).float()
+    sae = Sae.holding(0, W_enc=torch.eye(2), W_dec=torch.eye(2))
+    assert separation(sae, x, correct).tolist() == pytest.approx([9 / 12 - 1 / 10, 1 / 3])
+    assert separation_within(sae, x, correct, said_yes).tolist() == pytest.approx([0, 1 / 3])
 
 
 def test_recording_keeps_the_real_tokens_and_captions_an_image_that_has_none(engine, pictures):
     stock, settings = Stock(engine), RecordSettings(layers=(0, 2))
     given = engine.family.answer_tokens("A cat. A dog.")
-    own = engine.map(BASE.answer, pictures[:1])[0].tokens[: engine.settings.max_new_tokens - 1]
+    own = engine.map(BASE.answer, pictures[:1])[0].tokens
     for captions, tokens in [(("A cat.", "A dog."), given), ((), own)]:
         job = partial(record, sample=Sample("", "", captions), settings=settings)
         outputs = stock.forward(pictures[0], engine.settings.prompt, tokens)[1]

@@ -79,11 +79,12 @@ def smolvlm():
     return config, hf.Idefics3Processor(images, tokenizer(), 4, template("<image>"))
 
 
-def _llava(config, processor, images, text, **extra):
-    crop = {"size": {"shortest_edge": 32}, "crop_size": {"height": 32, "width": 32}}
+def _llava(config, processor, images, text, vision=VISION, **extra):
+    side = vision["image_size"]
+    crop = {"size": {"shortest_edge": side}, "crop_size": {"height": side, "width": side}}
     return (
         config(
-            vision_config=hf.CLIPVisionConfig(**VISION),
+            vision_config=hf.CLIPVisionConfig(**vision),
             text_config=text,
             image_token_index=VOCABULARY["<image>"],
             **extra,
@@ -91,7 +92,7 @@ def _llava(config, processor, images, text, **extra):
         processor(
             images(**crop, **extra),
             tokenizer(),
-            patch_size=8,
+            patch_size=vision["patch_size"],
             vision_feature_select_strategy="default",
             num_additional_image_tokens=1,
             chat_template=template("<image>"),
@@ -99,9 +100,9 @@ def _llava(config, processor, images, text, **extra):
     )
 
 
-def llava():
-    text = hf.LlamaConfig(**TEXT | {"num_key_value_heads": 4})
-    return _llava(hf.LlavaConfig, hf.LlavaProcessor, hf.CLIPImageProcessor, text)
+def llava(text=None, vision=VISION):
+    text = text or hf.LlamaConfig(**TEXT | {"num_key_value_heads": 4})
+    return _llava(hf.LlavaConfig, hf.LlavaProcessor, hf.CLIPImageProcessor, text, vision)
 
 
 def llava_next(text=None):

@@ -39,6 +39,11 @@ def pick_dtype(device: torch.device, name: str = "auto") -> torch.dtype:
     return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
 
 
+def mixed_precision(device: torch.device, name: str = "auto") -> torch.autocast:
+    """For training: dense products in bfloat16 where it is native, or where `name` says so."""
+    return torch.autocast(device.type, torch.bfloat16, pick_dtype(device, name) == torch.bfloat16)
+
+
 def free_memory(device: torch.device) -> int:
     if device.type == "cuda":
         unused = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)

@@ -7,6 +7,7 @@ from typing import Any
 
 from unmirage.metrics.chair import compare, cut_to_length, tally, wilcoxon
 from unmirage.metrics.vocabulary import Vocabulary
+from unmirage.reward.phases import is_broken
 from unmirage.run import Stage
 
 Results = dict[str, dict[str, Any]]
@@ -42,6 +43,7 @@ def costs(stage: Stage) -> dict[str, Any]:
         "tokens": fmean(len(row["tokens"]) for row in rows),
         "decoded_tokens": fmean(row["decoded"] for row in rows),
         "cut_off": 100 * fmean(row["cut_off"] for row in rows),
+        "broken": 100 * fmean(is_broken(row["text"], row["cut_off"]) for row in rows),
         "dtype": sorted({note["precision"] for note in notes}),
         "batch_size": sorted({note["batch_size"] for note in notes}),
     }

@@ -15,7 +15,9 @@ FORMAT = 1
 
 _COMMANDS = {
     "features": "sae-train",
+    "sae": "sae-train",
     "reward": "reward-train",
+    "head": "reward-train",
     "search": "tune",
     "vti": "eval --methods vti --data COCO",
 }
@@ -92,6 +94,10 @@ class Run:
     def settings(self) -> ModelSettings:
         return ModelSettings(**self._index()["model"])
 
+    @property
+    def weights(self) -> str:
+        return self._index()["weights"]
+
     def begin(self, settings: ModelSettings, fingerprint: str, model: str) -> None:
         stages: dict[str, str] = {}
         if self.exists():
@@ -101,7 +107,7 @@ class Run:
         (self.folder / "run.json").write_json(index)
 
     def require_weights(self, fingerprint: str, model: str) -> None:
-        if fingerprint != self._index()["weights"]:
+        if fingerprint != self.weights:
             raise UnmirageError(
                 f"{self.folder} was made for the weights of {self.settings.model}, and those of "
                 f"{model} differ: drop --model, or make a new run with another --out"
@@ -109,7 +115,7 @@ class Run:
 
     def stage(self, name: str, *causes: Any) -> Stage:
         """Other causes give another folder, so no stage reuses or overwrites another's work."""
-        return self._stage(name, digest([self._index()["weights"], *causes]))
+        return self._stage(name, digest([self.weights, *causes]))
 
     def adopt(self, stage: Stage) -> None:
         """Makes `stage` the one that later commands use."""

@@ -1,11 +1,13 @@
 """Every setting, frozen, typed and documented once. Flags and YAML keys derive from these."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from unmirage.errors import UnmirageError
+
+RewardName = Literal["clip", "untuned", "residual", "ask", "cascade"]
 
 
 class Settings:
@@ -81,14 +83,24 @@ class RecordSettings(Settings):
     """A longer sequence gives a random sample of this many."""
     outlier_ratio: float = 10.0
     """Tokens whose norm is over this many times the median are left out."""
+    tokens: int | None = None
+    """The budget: about this many are recorded. By default every image is."""
+    stream: bool = False
+    """Store nothing, and train on --record.tokens tokens, each once, as the actors make them."""
 
     def __post_init__(self) -> None:
-        self.require_positive("tokens_per_image", "outlier_ratio")
+        self.require_positive("tokens_per_image", "outlier_ratio", "tokens")
+        if self.stream and not self.tokens:
+            raise UnmirageError("--record.stream needs a budget: give --record.tokens")
 
     def layers_for(self, depth: int) -> tuple[int, ...]:
-        layers = self.layers or [layer * depth // 32 for layer in (8, 12, 16, 20, 24)]
-        require_layers("--record.layers", layers, depth)
-        return tuple(sorted(set(layers)))
+        return _layers("--record.layers", self.layers, (8, 12, 16, 20, 24), depth)
+
+
+def _layers(flag: str, given: Sequence[int], of_32: Sequence[int], depth: int) -> tuple[int, ...]:
+    layers = given or [layer * depth // 32 for layer in of_32]
+    require_layers(flag, layers, depth)
+    return tuple(sorted(set(layers)))
 
 
 def require_layers(flag: str, layers: Iterable[int], depth: int) -> None:
@@ -99,12 +111,12 @@ def require_layers(flag: str, layers: Iterable[int], depth: int) -> None:
 
 @dataclass(frozen=True)
 class SaeSettings(Settings):
-    """One TopK sparse autoencoder for each recorded layer."""
+    """One sparse autoencoder for each recorded layer."""
 
     expansion: int = 8
     """Latents for each dimension of the residual stream."""
     k: int = 32
-    """Latents active on a token."""
+    """TopK: latents active on a token."""
     epochs: int = 4
     """Passes over the recorded tokens."""
     batch_size: int = 1024
@@ -112,9 +124,17 @@ class SaeSettings(Settings):
     learning_rate: float | None = None
     """By default it falls with the square root of the number of steps."""
     auxk_weight: float = 1 / 32
-    """Of the loss that revives dead latents."""
+    """TopK: the weight of the loss that revives dead latents."""
     dead_after: int = 100_000
-    """A latent that has not fired for this many tokens is dead."""
+    """A latent that has not fired for this many tokens is dead, or for a sixteenth of the run."""
+    lift: float = 0.4
+    """TopK: how fast a latent's bias rises once it is half way to dead. 0 leaves it."""
+    kind: Literal["topk", "relu"] = "topk"
+    """What keeps the codes sparse: k, or a penalty."""
+    sparsity: float = 5.0
+    """ReLU: the penalty's weight λ, which rises from 0 over the first 5% of the steps."""
+    dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the dense products. auto takes bfloat16 where the device has it natively."""
 
     def __post_init__(self) -> None:
         self.require_positive(
@@ -130,6 +150,14 @@ class ProbeSettings(Settings):
     """Half about objects that are there, half about ones that often come with them."""
     images: int = 2000
     """The most training images that are asked about."""
+    questions: str | None = None
+    """A LURE file or AMBER's data folder, in place of questions made from the labels."""
+    image_folder: str | None = None
+    """Where their images are. By default --data."""
+    kinds: tuple[Literal["existence", "state", "number", "action", "relation"], ...] = ()
+    """AMBER's types of question, where state has the colours. By default all."""
+    at: Literal["prompt", "answer"] = "prompt"
+    """Features are read at the last prompt token, or at the model's answer."""
 
     def __post_init__(self) -> None:
         self.require_positive("images")
@@ -152,6 +180,10 @@ class ElicitSettings(Settings):
     """Caption each image in all four settings, not in the natural one and one of the others."""
     max_new_tokens: int = 96
     """The longest of these captions."""
+    judge: Literal["phase", "things"] = "phase"
+    """The model is asked about each phase as a whole, as in the paper, or about each noun in it."""
+    parser: str | None = None
+    """A spaCy pipeline, whose parse must agree to each end of a phase."""
 
     def __post_init__(self) -> None:
         self.require_positive("max_new_tokens")
@@ -171,18 +203,73 @@ class RewardSettings(Settings):
     """Of the hallucination consistency loss."""
     margin: float = 0.3
     """The cosine by which a grounded phase should beat a hallucinated one."""
+    scale: float = 100.0
+    """What the alignment loss multiplies cosines by: CLIP's own logit scale."""
     epochs: int = 10
     """Passes over the labelled images."""
     batch_size: int = 32
     """Images in a step, over all workers."""
-    learning_rate: float = 3e-4
+    learning_rate: float = 1e-5
     """Of the adapters."""
+    uncertainty: bool = True
+    """Weigh each label by how sure the judge was."""
 
     def __post_init__(self) -> None:
         self.require_positive("epochs", "batch_size", "learning_rate")
         if (folder := self.backbone.removeprefix("local-dir:")) != self.backbone:
             # Workers, and later commands, run in other directories.
             object.__setattr__(self, "backbone", f"local-dir:{Path(folder).resolve()}")
+
+
+@dataclass(frozen=True)
+class HeadSettings(Settings):
+    """The residual reward: a linear head that learns the model's answers about each noun."""
+
+    layers: tuple[int, ...] = ()
+    """Outputs of decoder blocks, from 0. By default 12, 16 and 24 of 32, scaled to the depth."""
+    latents: bool = False
+    """Read the SAEs' latents at those layers, in place of the residuals. Run sae-train first."""
+    ridge: float = 1.0
+    """The penalty on the squared weights."""
+    epochs: int = 30
+    """Passes over the labelled nouns."""
+    batch_size: int = 512
+    """Nouns in a step, over all workers."""
+    learning_rate: float = 1e-3
+    """Of the head."""
+
+    def __post_init__(self) -> None:
+        self.require_positive("epochs", "batch_size", "learning_rate")
+
+    def layers_for(self, depth: int) -> tuple[int, ...]:
+        return _layers("--head.layers", self.layers, (12, 16, 24), depth)
+
+
+@dataclass(frozen=True)
+class AnalysisSettings(Settings):
+    """Both papers' analyses, on the tune split. Each strength or τ costs a caption an image."""
+
+    parts: tuple[Literal["save", "psrd"], ...] = ("save", "psrd")
+    """Whose analyses to make."""
+    inspected: int = 32
+    """Images for the analyses that look inside the model."""
+    alphas: tuple[float, ...] = (0.1, 0.3)
+    """The strengths at which CHAIR is measured for each layer."""
+    score: Literal["paper", "within"] = "paper"
+    """That picks each layer's feature."""
+    generated: bool = False
+    """Steer generated tokens too."""
+    controls: bool = True
+    """Add a random direction at each layer, at the greatest strength."""
+    swept: tuple[Literal["guard", "psrd"], ...] = ("guard", "psrd")
+    """The methods whose τ is varied."""
+    rejected: tuple[float, ...] = (0.1, 0.2, 0.3)
+    """The values of τ, as the shares of held-out self-labels that they would reject."""
+
+    def __post_init__(self) -> None:
+        self.require_positive("inspected")
+        if not self.alphas:
+            raise UnmirageError("--analysis.alphas needs at least one strength")
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import math
 import os
+import shutil
 import uuid
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
@@ -62,6 +64,15 @@ class Place:
     def size(self) -> int:
         system, path = self.locate()
         return system.get_file_info(path).size
+
+    def free(self) -> float:
+        """The bytes that a folder here could still take. Object storage has no such limit."""
+        system, path = self.locate()
+        if system.type_name != "local":
+            return math.inf
+        return shutil.disk_usage(
+            next(p for p in (Path(path), *Path(path).parents) if p.exists())
+        ).free
 
     def sizes(self) -> dict[str, int]:
         """The bytes in each file of this folder, by name."""

@@ -8,11 +8,15 @@ from typing import Any, Generic, TypeVar
 import torch
 from torch import Tensor, distributed, nn
 
+from unmirage.curves import Curves
 from unmirage.errors import UnmirageError
-from unmirage.hardware import memory_bound_by
+from unmirage.hardware import keep_freed_memory, memory_bound_by
 from unmirage.storage import Place
 
 Batch = TypeVar("Batch")
+
+WARM_UP, DECAY = 0.05, 0.2
+"""The shares of the steps over which the learning rate rises, and falls to zero."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,13 @@ class Learner(nn.Module, Generic[Batch]):
 
     steps: int
     learning_rate: float
+    step = 0
+    """The one under way."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.gauges: dict[str, Tensor] = {}
+        """What `loss` last saw, for the curves."""
 
     def batches(self, start: int) -> Iterator[Batch]:
         """The batches from step `start` on, the same on every worker and in every attempt."""
@@ -56,9 +67,15 @@ class Learner(nn.Module, Generic[Batch]):
         raise NotImplementedError
 
 
+def epochs(rows: Tensor, size: int, seed: int) -> Iterator[Tensor]:
+    """Batches of `rows`, in a new order each time round, without end."""
+    random = torch.Generator().manual_seed(seed)
+    while True:
+        yield from rows[torch.randperm(len(rows), generator=random)].split(size)
+
+
 def schedule(step: int, steps: int) -> float:
-    """Warms up over the first 5% of the steps, and decays to zero over the last 20%."""
-    return min(1.0, (step + 1) / (0.05 * steps), (steps - step) / (0.2 * steps))
+    return min(1.0, (step + 1) / (WARM_UP * steps), (steps - step) / (DECAY * steps))
 
 
 @memory_bound_by("the training's batch size")
@@ -68,27 +85,38 @@ def fit(
     team: Team = ALONE,
     on_step: Callable[[int], None] = lambda step: None,
     checkpoint_seconds: float = 120,
+    curves: Curves | None = None,
 ) -> None:
-    optimizer = torch.optim.Adam(learner.parameters(), fused=True)
+    keep_freed_memory()
+    torch.backends.cuda.matmul.allow_tf32 = True
+    trained = [parameter for parameter in learner.parameters() if parameter.requires_grad]
+    optimizer = torch.optim.Adam(trained, fused=True)
     start = _restore(learner, optimizer, checkpoint)
     saved = time.monotonic()
     for step, batch in enumerate(learner.batches(start), start):
+        learner.step = step
         optimizer.param_groups[0]["lr"] = learner.learning_rate * schedule(step, learner.steps)
         optimizer.zero_grad()
         loss = learner.loss(batch, team)
         loss.backward()
-        if not team.sum(loss.detach()).isfinite():
+        if not (total := team.sum(loss.detach())).isfinite():
             raise UnmirageError(f"the loss is not finite at step {step}: lower the learning rate")
-        for parameter in learner.parameters():
+        for parameter in trained:
             assert parameter.grad is not None
             team.sum(parameter.grad)
         optimizer.step()
         with torch.no_grad():
             learner.constrain()
+        if curves:
+            curves.add(step, learner.steps, {"loss": total, **learner.gauges})
         if team.rank == 0 and time.monotonic() - saved >= checkpoint_seconds:
             _save(learner, optimizer, step + 1, checkpoint)
             saved = time.monotonic()
+            if curves:
+                curves.save()
         on_step(step + 1)
+    if curves:
+        curves.save()
 
 
 def _save(learner: nn.Module, optimizer: torch.optim.Optimizer, step: int, place: Place) -> None:
@@ -104,6 +132,8 @@ def _restore(learner: nn.Module, optimizer: torch.optim.Optimizer, place: Place)
     if not place.exists():
         return 0
     tensors = place.read_tensors()
+    if not learner.state_dict().keys() <= tensors.keys():  # another model's, so of no use
+        return 0
     learner.load_state_dict({name: tensors.pop(name) for name in learner.state_dict()})
     step, state = int(tensors.pop("step")), optimizer.state_dict()
     for key, value in tensors.items():

@@ -10,10 +10,14 @@ from unmirage.errors import UnmirageError
 COMMANDS = {
     "run": "every stage, from images to a tuned and tested decoder",
     "sae-train": "record residuals, fit an SAE for each layer and rank its features",
-    "reward-train": "have the model label its own phases, and fit the reward model to them",
+    "reward-train": "have the model label what it wrote, and fit the rewards to that",
     "tune": "search layer, α and τ against CHAIR on the tune split",
     "eval": "score methods beside the base model, on the test split or on a benchmark",
+    "analyze": "both papers' analyses of a run, as figures, on the tune split",
     "caption": "caption images, without Ray",
+    "check": "find the doubtful phases in anyone's captions, without Ray",
+    "pack": "cut a run down to a small folder that holds all that decoding needs",
+    "export": "write a run's SAEs in SAELens's format",
     "score": "score saved answers against a benchmark, without a model",
     "demo": "every stage on a small built-in sample",
 }
@@ -44,7 +48,7 @@ def script(command: str) -> None:
 
 def _dispatch(command: str, argv: Sequence[str]) -> None:
     module = f"unmirage.workflows.{command.replace('-', '_')}"
-    if command == "score":
+    if command in ("score", "export", "pack"):
         import_module(module).main(argv)
         return
     from unmirage.workflows.config import CONFIGS, Config, parse

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import tyro
 import yaml
@@ -15,11 +15,14 @@ from unmirage.metrics.options import BenchmarkName, Options
 from unmirage.records import read_text
 from unmirage.run import Run
 from unmirage.settings import (
+    AnalysisSettings,
     ClusterSettings,
     ElicitSettings,
+    HeadSettings,
     ModelSettings,
     ProbeSettings,
     RecordSettings,
+    RewardName,
     RewardSettings,
     SaeSettings,
     SearchSettings,
@@ -53,6 +56,8 @@ class Config(Command):
     """CHAIR's word table. By default synonyms.txt in the COCO root, or else the built-in one."""
     methods: tuple[str, ...] = ()
     """To evaluate beside the base model and the tuned method, such as vcd or deco:alpha=0.3."""
+    rewards: tuple[Literal["residual", "clip"], ...] = ("residual", "clip")
+    """Those to train: ours, and PSRD's own."""
     seed: int = 0
     """Of the splits, the training and the search."""
     images: SplitSettings = field(default_factory=SplitSettings)
@@ -61,6 +66,7 @@ class Config(Command):
     probe: ProbeSettings = field(default_factory=ProbeSettings)
     elicit: ElicitSettings = field(default_factory=ElicitSettings)
     reward: RewardSettings = field(default_factory=RewardSettings)
+    head: HeadSettings = field(default_factory=HeadSettings)
     search: SearchSettings = field(default_factory=SearchSettings)
     vti: VtiSettings = field(default_factory=VtiSettings)
     cluster: ClusterSettings = field(default_factory=ClusterSettings)
@@ -95,14 +101,39 @@ class CaptionConfig(Command):
     images: Annotated[tuple[Path, ...], tyro.conf.Positional] = ()
     """Image files, and folders of them."""
     run: str | None = None
-    """A finished run, whose model, prompt and tuned method are used."""
+    """A finished run, whose model, prompt and tuned method are used. By default a preset."""
     method: str | None = None
-    """base is the unmodified model, and tuned the default with --run. See docs/methods.md."""
+    """base is the unmodified model, and tuned the default. See docs/methods.md."""
+    out: Path | None = None
+    """A JSON Lines file. By default the rows are printed."""
+    phases: bool = False
+    """Add each phase of a guarded caption, with its score and what was rejected."""
+
+
+@dataclass(frozen=True)
+class CheckConfig(Command):
+    captions: Annotated[Path | None, tyro.conf.Positional] = None
+    """JSON or JSON Lines, with an image and a caption in each row."""
+    images: Path = Path()
+    """The folder where the rows' images are."""
+    run: str | None = None
+    """A finished run, whose model and reward are used."""
+    reward: RewardName | None = None
+    """By default residual, or with no run and no preset ask, which needs no training."""
+    tau: float | None = None
+    """A phase passes with a reward above this. By default as calibrated on self-labels."""
     out: Path | None = None
     """A JSON Lines file. By default the rows are printed."""
 
 
+@dataclass(frozen=True)
+class AnalyzeConfig(Config):
+    analysis: AnalysisSettings = field(default_factory=AnalysisSettings)
+
+
 CONFIGS: dict[str, type[Command]] = {
+    "analyze": AnalyzeConfig,
+    "check": CheckConfig,
     "caption": CaptionConfig,
     "demo": DemoConfig,
     "eval": EvalConfig,
@@ -114,7 +145,7 @@ C = TypeVar("C", bound=Command)
 
 def parse(kind: type[C], argv: Sequence[str], name: str, description: str) -> C:
     """Flags override the YAML file, which overrides the defaults of the benchmark and the run."""
-    run_flag = "run" if kind is CaptionConfig else "out"
+    run_flag = "run" if kind in (CaptionConfig, CheckConfig) else "out"
     early = argparse.ArgumentParser(prog=name, add_help=False, allow_abbrev=False)
     early.add_argument("--config", type=Path)
     early.add_argument(f"--{run_flag}", dest="run")

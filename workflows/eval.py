@@ -8,11 +8,12 @@ from dataclasses import asdict, replace
 
 from unmirage.actors.tasks import Respond
 from unmirage.errors import UnmirageError
-from unmirage.methods import LEARNT, Recipe, learnt_from
+from unmirage.methods import Recipe, learnt_from
 from unmirage.methods.names import recipe_named
 from unmirage.metrics.benchmark import load
 from unmirage.metrics.captioning import Chair
 from unmirage.metrics.chair import truth_of
+from unmirage.metrics.yes_no import shifts
 from unmirage.results import Results, chair_table, costs
 from unmirage.run import FORMAT, stage_name
 from unmirage.samples import Question, Sample
@@ -46,7 +47,10 @@ def evaluate_benchmark(pipeline: Pipeline, config: EvalConfig) -> Results:
         if isinstance(benchmark, Chair):
             labels = benchmark.labels
             return chair_table(answers, labels.truth(answers["base"]), labels.vocabulary)
-        return {name: asdict(benchmark.score(texts)) for name, texts in answers.items()}
+        table = {name: asdict(benchmark.score(texts)) for name, texts in answers.items()}
+        if "yes_ratio" in table["base"]:
+            return {name: table[name] | shifts(answers["base"], answers[name]) for name in table}
+        return table
 
     # POPE's three files share their ids, so the benchmark's name alone would mix them up.
     variant = config.pope_kind if config.benchmark == "pope" and config.truth.is_dir() else None
@@ -71,7 +75,7 @@ def compare(
     samples = [
         Sample(key, qs[0].path, prompts=tuple(q.text for q in qs)) for key, qs in asked.items()
     ]
-    if any(LEARNT.keys() & recipe.keys() for recipe in recipes.values()):
+    if any(learnt_from(recipe, run) for recipe in recipes.values()):
         samples = pipeline.unseen(samples, (*TRAINING, "tune-base"), leave_out_seen)
 
     labels = {name: stage_name(f"{title}-{name}") for name in recipes}
@@ -112,9 +116,12 @@ def recipes_of(pipeline: Pipeline) -> dict[str, Recipe]:
         if "vti" in recipe:
             vti_train(pipeline)
         learnt_from(recipe, run)
-        if "save" in recipe:
+        if "save" in recipe and recipe["save"].get("mode") != "reconstruct":
             control = recipe["save"] | {"random_seed": pipeline.config.seed}
             recipes[f"{name}-random"] = recipe | {"save": control}
+            if control.get("mode") == "clamp":
+                plain = recipe["save"] | {"mode": "reconstruct"}
+                recipes[f"{name}-reconstruct"] = recipe | {"save": plain}
     return recipes
 
 

@@ -2,10 +2,10 @@
 
 import sys
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +28,10 @@ from unmirage.weights import Checkpoint
 from unmirage.workflows.config import Config
 
 MAX_SKIPPED_SHARE = 0.05
-TRAINING = ("residuals", "probe", "labels", "vti-evidence")
+TRAINING = ("residuals", "streamed", "probe", "labels", "objects", "vti-evidence")
 """The stages that read training images."""
 
-Jobs = Mapping[str, tuple[pool.Task, Sequence[Sample]]]
+Jobs = dict[str, tuple[pool.Task, Sequence[Sample]]]
 """A task and its samples, by the name of their stage."""
 
 
@@ -52,7 +52,11 @@ class Pipeline(ExitStack):
 
         checkpoint = Checkpoint(config.model)
         family_of(checkpoint)
-        self.layers = config.record.layers_for(checkpoint.text_config.num_hidden_layers)
+        self.depth, self.width = (
+            (text := checkpoint.text_config).num_hidden_layers,
+            text.hidden_size,
+        )
+        self.layers = config.record.layers_for(self.depth)
         self.model = replace(config.vlm, model=checkpoint.pinned)
         if learning:
             splits = self.splits
@@ -102,6 +106,11 @@ class Pipeline(ExitStack):
             say(f"{problem}, which are left out")
         return [sample for sample in samples if image_key(sample.path) not in seen]
 
+    def note_seen(self, name: str, samples: Sequence[Sample]) -> None:
+        """For images that are learnt from and leave no shards, so that `unseen` knows them."""
+        ids = [image_key(sample.path) for sample in samples]
+        self.once(name, ids, partial(pool.write_bare_receipt, ids))
+
     def once(self, name: str, causes: object, work: Callable[[Place], dict[str, Any]]) -> Stage:
         """`work` fills the stage's folder and returns its summary, unless that is done already."""
         stage = self.run.stage(name, causes)
@@ -147,12 +156,18 @@ class Pipeline(ExitStack):
         size = self.config.cluster.shard_size
         return self.run.stage(name, (task.causes(), describe(samples), size))
 
-    def fit(self, name: str, learner: Callable[..., Learner[Any]], causes: object) -> Stage:
+    def fit(
+        self,
+        name: str,
+        learner: Callable[..., Learner[Any]],
+        causes: object,
+        crew: Crew | None = None,
+    ) -> Stage:
         """Trains `learner(device=...)` on Ray Train."""
 
         def work(folder: Place) -> dict[str, Any]:
             with self.meter.showing(name, PERCENT, "%"):
-                return train(learner, self.config.device, folder, self.crew, self.meter)
+                return train(learner, self.config.device, folder, crew or self.crew, self.meter)
 
         return self.once(name, (causes, self.config.seed), work)
 

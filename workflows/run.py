@@ -2,21 +2,21 @@
 """Every stage, from images to a tuned and tested decoder."""
 
 from unmirage.methods.names import check_name
-from unmirage.reward.clip import require_backbone
 from unmirage.run import Run
 from unmirage.workflows.cli import script
 from unmirage.workflows.config import Config
 from unmirage.workflows.eval import evaluate
 from unmirage.workflows.pipeline import Pipeline, say
-from unmirage.workflows.reward_train import reward_train
+from unmirage.workflows.reward_train import check_rewards, reward_train
 from unmirage.workflows.sae_train import sae_train
 from unmirage.workflows.summary import print_results, print_summary
 from unmirage.workflows.tune import tune
 
 
 def main(config: Config) -> Run:
-    require_backbone(config.reward.backbone)
+    check_rewards(config)
     with Pipeline(config) as pipeline:
+        config.head.layers_for(pipeline.depth)
         for name in config.methods:
             check_name(name, pipeline.layers)
         splits = pipeline.splits

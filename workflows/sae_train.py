@@ -3,37 +3,59 @@
 
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
 
+from unmirage.actors.stream import Stream
 from unmirage.actors.tasks import Probe, Record
+from unmirage.datasets import probes
 from unmirage.datasets.sharegpt4v import load_sharegpt4v
-from unmirage.metrics.pope import build_questions
-from unmirage.sae.probe import rank_features
+from unmirage.datasets.splits import choose, describe
+from unmirage.run import Stage
+from unmirage.sae.probe import SECTIONS, rank_features
 from unmirage.sae.shards import Activations
 from unmirage.sae.train import SaeLearner
 from unmirage.samples import Sample
+from unmirage.workflows.budget import within_budget
 from unmirage.workflows.cli import script
 from unmirage.workflows.config import Config
-from unmirage.workflows.pipeline import Pipeline, say
+from unmirage.workflows.pipeline import Jobs, Pipeline, say
 from unmirage.workflows.summary import print_summary
 
 
 def sae_train(pipeline: Pipeline) -> None:
     config, model, layers = pipeline.config, pipeline.model, pipeline.layers
     samples = pipeline.splits.train + sharegpt4v_samples(pipeline)
-
-    residuals = pipeline.map(
-        "residuals", Record(model, replace(config.record, layers=layers)), samples
+    record, questions = (
+        Record(model, replace(config.record, layers=layers)),
+        probe_questions(pipeline),
     )
-    learner = partial(SaeLearner, Activations(residuals.shards), layers, config.sae, config.seed)
-    saes = pipeline.fit("sae", learner, (residuals.key, config.sae))
+    probe: Jobs = {"probe": (Probe(model, layers, config.probe.at == "answer"), questions)}
+    probe = probe if questions else {}
 
-    if not (questions := probe_questions(pipeline)):
+    if config.record.stream:
+        saes, done = stream(pipeline, record, samples), pipeline.map_all(probe)
+    else:
+        done = pipeline.map_all(
+            {"residuals": (record, within_budget(pipeline, record, samples)), **probe}
+        )
+        data = Activations(done["residuals"].shards)
+        learner = partial(SaeLearner, data, layers, config.sae, config.seed)
+        saes = pipeline.fit("sae", learner, (done["residuals"].key, config.sae))
+
+    if not questions:
         say("probe and features: skipped, as they need images labelled with differing objects")
         return
-    answers = pipeline.map("probe", Probe(model, layers), questions)
-    rank = partial(rank_features, list(answers.shards), saes.folder, layers)
-    pipeline.once("features", (saes.key, answers.key), rank)
+    rank = partial(rank_features, list(done["probe"].shards), saes.folder, layers)
+    pipeline.once("features", (saes.key, done["probe"].key, SECTIONS), rank)
+
+
+def stream(pipeline: Pipeline, record: Record, samples: list[Sample]) -> Stage:
+    config, (recorders, trainers) = pipeline.config, pipeline.crew.split()
+    assert config.record.tokens is not None
+    data = Stream(record, choose(samples, None, config.seed), config.record.tokens, recorders)
+    learner = partial(SaeLearner, data, pipeline.layers, replace(config.sae, epochs=1), config.seed)
+    causes = record.causes(), describe(samples), data.rows, config.sae
+    pipeline.note_seen("streamed", samples)
+    return pipeline.fit("sae", learner, causes, trainers)
 
 
 def sharegpt4v_samples(pipeline: Pipeline) -> list[Sample]:
@@ -57,15 +79,11 @@ def sharegpt4v_samples(pipeline: Pipeline) -> list[Sample]:
 
 
 def probe_questions(pipeline: Pipeline) -> list[Sample]:
-    config = pipeline.config
-    images = pipeline.splits.train[: config.probe.images]
-    asked = build_questions(images, "adversarial", config.probe.questions_per_image, config.seed)
-    samples = []
-    for (image, path), group in groupby(asked, lambda q: (q.image_id, q.question.path)):
-        pairs = [(q.question.text, "Yes" if q.present else "No") for q in group]
-        prompts, answers = zip(*pairs, strict=True)
-        samples.append(Sample(image, path, answers, prompts=prompts))
-    return samples
+    config, splits = pipeline.config, pipeline.splits
+    if config.probe.questions is None:
+        return probes.from_labels(splits.train, config.probe, config.seed)
+    held_out = {sample.id for sample in splits.tune + splits.test}
+    return probes.from_file(config.probe, pipeline.data, held_out, config.seed)
 
 
 def main(config: Config) -> None:

@@ -20,6 +20,7 @@ _CHAIR = {
 }
 _INTERVALS = ("chair_s", "chair_i", "chair_i_distinct", "recall")
 _COSTS = {"tokens": "tokens", "cut_off": "% cut", "seconds": "seconds"}
+_UNSHOWN = "decoded_tokens", "broken"
 
 
 def console() -> Console:
@@ -43,7 +44,7 @@ def print_results(methods: Results) -> None:
     base = methods["base"]
     if "chair_s" not in base:
         numbers = [key for key, value in base.items() if isinstance(value, float | int)]
-        _print_table(methods, {key: key for key in numbers if key != "decoded_tokens"} | _COSTS)
+        _print_table(methods, {key: key for key in numbers if key not in _UNSHOWN} | _COSTS)
         return
     rows = {}
     for name, scores in methods.items():
@@ -93,6 +94,8 @@ def _outcome(stage: Stage) -> str:
             return f"{accuracy:.0%} of answers right; {found}"
         case "reward", {"auroc": float(trained), "untuned_auroc": float(untuned)}:
             return f"AUROC on held-out self-labels {trained:.2f}, untuned {untuned:.2f}"
+        case "head", {"auroc": float(trained), "things": things}:
+            return f"AUROC on held-out self-labels {trained:.2f}, from {things:,} nouns"
         case "search", {"trials": trials, "recipes": {"tuned": tuned}}:
             parts = (
                 f"{name} ({', '.join(f'{key} {value}' for key, value in settings.items())})"

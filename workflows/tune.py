@@ -5,6 +5,7 @@ from typing import Any
 
 from unmirage.actors.tasks import Respond
 from unmirage.metrics.chair import truth_of
+from unmirage.sae.probe import SECTIONS
 from unmirage.storage import Place
 from unmirage.tune.search import search
 from unmirage.tune.space import Space
@@ -14,12 +15,20 @@ from unmirage.workflows.config import Config
 from unmirage.workflows.pipeline import TRAINING, Pipeline, say
 from unmirage.workflows.summary import print_summary
 
+_REWARDS = {"guard": "head", "psrd": "reward"}
+"""The stage that each retrying method takes its reward from."""
+
 
 def tune(pipeline: Pipeline) -> None:
     config, run, vocabulary = pipeline.config, pipeline.run, pipeline.vocabulary
-    features, reward = run.finished("features"), run.finished("reward")
+    features = run.finished("features")
+    trained = {name: stage for name, stage in _REWARDS.items() if stage in run.stages()} or _REWARDS
+    rewards = {name: run.finished(stage) for name, stage in trained.items()}
+    learnt = [stage.key for stage in (features, *rewards.values())]
     layers = tuple(map(int, features.summary["layers"]))
-    space = Space(config.search, layers, tuple(reward.summary["percentiles"]))
+    scores = tuple(score for score, section in SECTIONS.items() if section in features.summary)
+    percentiles = {name: stage.summary["percentiles"] for name, stage in rewards.items()}
+    space = Space(config.search, layers, scores, percentiles)
 
     images = pipeline.unseen(pipeline.splits.tune, TRAINING)
     base = pipeline.map("tune-base", Respond(pipeline.model, {}), images)
@@ -30,13 +39,11 @@ def tune(pipeline: Pipeline) -> None:
         study = Study(pipeline.model, run, space, samples, captions, vocabulary, folder)
         with pipeline.meter.showing("search", config.search.trials * len(samples), "images"):
             found = search(study, config.seed, pipeline.crew, pipeline.meter)
-        return found | {"learnt_from": [features.key, reward.key]}
+        return found | {"learnt_from": learnt}
 
     truth = [sorted(truth_of(sample, vocabulary)) for sample in samples]
     scoring = truth, [[m.category for m in vocabulary.mentions(text)] for text in captions.values()]
-    stage = pipeline.once(
-        "search", (features.key, reward.key, base.key, space, config.seed, scoring), work
-    )
+    stage = pipeline.once("search", (learnt, base.key, space, config.seed, scoring), work)
     for failure in stage.summary["failures"]:
         say(f"the trial of {failure['recipe']} failed: {failure['error']}")
 

@@ -5,9 +5,11 @@ import shutil
 import signal
 
 import pytest
+from PIL import Image
 
 from tests.on_ray.processes import BIN, watch
 from unmirage.run import Run
+from unmirage.sae.exchange import load_foreign
 from unmirage.workflows.cli import main
 
 
@@ -42,7 +44,7 @@ def finished(flags, tiny_model, tmp_path_factory):
     return out, written, first, watch(*command)
 
 
-def check_results(out):
+def check_results(out, tried=("guard", "psrd", "save")):
     methods = json.loads((out / "results.json").read_text())["methods"]
     for name in "base", "tuned":
         assert {"chair_s", "chair_i", "recall", "words", "repetition", "seconds"} <= methods[
@@ -50,12 +52,7 @@ def check_results(out):
         ].keys()
         assert methods[name]["captions"] == 5
     search = Run.open(str(out)).finished("search").summary
-    assert ["+".join(trial["recipe"]) for trial in search["trials"]] == [
-        "",
-        "psrd",
-        "save",
-        "save+psrd",
-    ]
+    assert ["+".join(trial["recipe"]) for trial in search["trials"]] == ["", *tried]
     assert methods["tuned"]["recipe"] == search["recipes"]["tuned"]
 
 
@@ -78,7 +75,7 @@ def test_the_embedded_ray_keeps_to_loopback_and_keeps_quiet(finished):
 
 def test_nothing_in_a_run_is_pickled(finished):
     suffixes = {file.suffix for file in finished[0].rglob("[!.]*") if file.is_file()}
-    assert suffixes == {".json", ".jsonl", ".parquet", ".safetensors"}
+    assert suffixes == {".json", ".jsonl", ".parquet", ".safetensors", ".tfevents"}
 
 
 def test_a_moved_run_captions_as_its_evaluation_did(finished, sample, tmp_path, capsys, tiny_model):
@@ -93,6 +90,16 @@ def test_a_moved_run_captions_as_its_evaluation_did(finished, sample, tmp_path, 
 
     assert captions() == evaluated
     assert captions("--method", "save:layer=1,alpha=1+psrd:tau=100") != captions("--method", "base")
+    both = "save:layer=1,alpha=1+guard:tau=0"
+    main(["pack", "--run", str(run), "--out", str(tmp_path / "pack"), "--method", both])
+    capsys.readouterr()
+    assert captions("--run", str(tmp_path / "pack")) == captions("--method", both)
+    assert {path.name for path in (tmp_path / "pack").iterdir()} == {
+        "run.json",
+        "features",
+        "head",
+        "search",
+    }
     with pytest.raises(SystemExit, match="differ"):
         captions("--model", tiny_model("llava_next", 1))
 
@@ -109,11 +116,60 @@ def test_a_finished_run_needs_no_ray_and_refuses_to_test_on_what_it_learnt_from(
         main(["eval", "--data", str(sample), *out, *pope])
 
 
+def test_a_run_shows_its_doubts_checks_other_captions_and_exports(
+    finished, sample, tmp_path, capsys
+):
+    run, images, written = str(finished[0]), str(sample / "test"), tmp_path / "captions.jsonl"
+    main(
+        [
+            "caption",
+            images,
+            "--run",
+            run,
+            "--method",
+            "guard:tau=-99",
+            "--phases",
+            "--out",
+            str(written),
+        ]
+    )
+    main(["check", str(written), "--run", run, "--tau", "99"])
+    rows = list(map(json.loads, capsys.readouterr().out.splitlines()))
+    assert len(rows) == 5
+    for row in rows:
+        assert "".join(phase["text"] for phase in row["phases"]).strip() == row["caption"]
+        assert (row["doubtful"], row["check"]["doubtful"]) == (False, row["score"] is not None)
+    main(["export", "--run", run, "--out", str(tmp_path)])
+    assert load_foreign(str(tmp_path / "layer-1")).weights == Run.open(run).weights
+
+
+def test_the_analyses_draw_every_figure(finished, flags, tmp_path):
+    run = shutil.copytree(finished[0], tmp_path / "run")
+    few = "--analysis.alphas 0.3 --analysis.rejected 0.3 --cluster.shard-size 1"
+    main(["analyze", *flags, "--out", str(run), *few.split()])
+    assert len([Image.open(file).verify() for file in run.glob("analysis/*.png")]) == 9
+    save, psrd = (
+        json.loads((run / f"analysis/{name}.json").read_text()) for name in ("save", "psrd")
+    )
+    assert len(set(save["loss"].values())) == 4
+    assert list(psrd["rewards"]["things"]) == ["untuned", "clip", "residual", "ask"]
+
+
+@pytest.mark.slow
 def test_another_family_and_a_benchmark_with_a_learnt_baseline(
     flags, tiny_model, sample, tmp_path, capsys
 ):
-    main(["run", *flags, "--model", tiny_model("qwen2_vl"), "--out", str(tmp_path)])
-    check_results(tmp_path)
+    """The SAE learns from a stream here, and only the residual reward is trained."""
+    others = "--record.stream --record.tokens 700 --sae.batch-size 32"
+    others += " --rewards residual --probe.at answer"
+    main(
+        ["run", *flags, "--model", tiny_model("qwen2_vl"), "--out", str(tmp_path), *others.split()]
+    )
+    check_results(tmp_path, tried=("guard", "save", "save+guard"))
+    assert not (tmp_path / "residuals").exists()
+    assert all(
+        m["fvu"] < 0.9 for m in Run.open(str(tmp_path)).finished("sae").summary["layers"].values()
+    )
 
     pope = ["--truth", str(sample), "--split", "test"]
     title = f"pope-{sample.name}-test-adversarial"
@@ -122,6 +178,7 @@ def test_another_family_and_a_benchmark_with_a_learnt_baseline(
         ["eval", "--data", str(sample), "--out", str(tmp_path), "--benchmark", "pope", *pope, *vti]
     )
     reported = json.loads((tmp_path / f"results-{title}.json").read_text())["methods"]["vti"]
+    assert {"yes_to_no", "no_to_yes"} <= reported.keys()
     assert reported["seconds"] > 0 < reported["tokens"] <= 16
     assert Run.open(str(tmp_path)).settings.max_new_tokens == 24
 

@@ -33,8 +33,7 @@ def attend(
     """Called by the stock attention modules. In: [1, heads, n, size]. Out: [1, n, heads, size]."""
     layout = packing.on(query.device, sliding_window)
     kv = packing.cache.layer(module.layer_idx, key)
-    kv[0, layout.slots, :, layout.indices] = key[0].transpose(0, 1)
-    kv[1, layout.slots, :, layout.indices] = value[0].transpose(0, 1)
+    kv[:, layout.slots, :, layout.indices] = torch.cat([key, value]).permute(2, 0, 1, 3)
 
     if layout.steps and len(packing.feeds) == query.shape[2]:
         return layout.steps(query, kv, scaling, module.layer_idx)[None], None
@@ -135,13 +134,18 @@ class _Steps:
         self.sources, indices = upload(sources, device)
         self.rows = upload(self._rows, device)
         self.mask = _visible(indices, self.length, window)[:, None, None]
+        self.in_order = list(feeds) == self._rows.tolist() == list(range(sources.shape[1]))
 
     def __call__(self, query: Tensor, kv: Tensor, scale: float, layer: int) -> Tensor:
         keys, values = kv[:, self.slots, :, : self.length]
         # The query heads that share a key head stand in for a sequence, so no key is repeated.
-        query = query[0].transpose(0, 1).index_select(0, self.sources)
+        query = query[0].transpose(0, 1)
+        if not (aligned := self.in_order and len(query) == len(self.feeds)):
+            query = query.index_select(0, self.sources)
         query = query.unflatten(1, (keys.shape[1], -1))
-        if edits := [group for group in self._edits if layer in group[0].layers]:
+        edits = [group for group in self._edits if layer in group[0].layers]
+        # For so few queries a key, two plain products beat the processor's fused kernel.
+        if edits or (query.is_cpu and query.dtype == torch.float32 and len(query) > 8):
             scores = (scale * query @ keys.mT).flatten(1, 2)
             for edit, rows, on_image in edits:
                 scores[rows] = edit.rule(scores[rows], on_image)
@@ -149,7 +153,8 @@ class _Steps:
             output = scores.softmax(-1, dtype=torch.float32).to(values.dtype) @ values
         else:
             output = sdpa(query, keys, values, self.mask, scale=scale)
-        return output.flatten(1, 2).index_select(0, self.rows)
+        output = output.flatten(1, 2)
+        return output if aligned else output.index_select(0, self.rows)
 
     @cached_property
     def _edits(self) -> list[tuple[ScoreEdit, Tensor, Tensor]]:

@@ -71,7 +71,7 @@ class Engine:
     def batch_size(self, rows: int) -> int:
         length = self.family.max_image_tokens + _PROMPT_ALLOWANCE + self.settings.max_new_tokens
         fitting = int(self._cache_budget / (rows * length * self.decoder.bytes_per_token))
-        paying = 64 if self.device.type == "cpu" else 256
+        paying = (128 if rows == 1 else 64) if self.device.type == "cpu" else 256
         return self.settings.batch_size or max(1, min(fitting, paying))
 
     async def likeliest(self, logits: Tensor) -> int:

@@ -1,7 +1,7 @@
 """A decoding method: parts that edit the model or its logits, and a policy that picks tokens."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from torch import Tensor
@@ -53,6 +53,20 @@ class Editing(Part):
         return replace(branch, edits=(*branch.edits, self.edit))
 
 
+@dataclass(frozen=True)
+class Checked:
+    """One phase of an answer, as a reward judged it."""
+
+    text: str
+    score: float | None
+    """None where it names nothing, and so claims nothing."""
+    passed: bool
+    doubted: tuple[str, ...] = ()
+    """The things in it that scored too low."""
+    rejected: tuple[str, ...] = ()
+    """What was tried in its place."""
+
+
 class Request:
     """One answer in the making: what a policy works with."""
 
@@ -63,6 +77,10 @@ class Request:
         self.parts = parts
         self.limit = limit
         self.decoded = 0
+        self.phases: list[Checked] = []
+        """Left by a policy that judges what it writes."""
+        self.text: str | None = None
+        """Left by a policy whose answer is not all of its tokens."""
 
     async def logits(self, lane: Lane, tokens: Sequence[int], *extra: Part) -> Tensor:
         """[vocabulary] What follows `tokens`, after the rule of every part."""
@@ -119,6 +137,7 @@ class Answer:
     """Tokens decoded, with those that were rejected."""
     cut_off: bool
     """Whether the token cap ended it, not the model."""
+    phases: tuple[Checked, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)
@@ -147,8 +166,9 @@ class Method:
             branch = await part.prepare(scene, branch)
         request = Request(scene, branch, self.parts, limit or settings.max_new_tokens)
         tokens = await self.policy(request)
-        text = request.family.text(tokens).strip()
-        return Answer(text, tokens, request.decoded, cut_off=len(tokens) >= request.limit)
+        text = request.family.text(tokens) if request.text is None else request.text
+        cut_off, phases = len(tokens) >= request.limit, tuple(request.phases)
+        return Answer(text.strip(), tokens, request.decoded, cut_off, phases)
 
 
 BASE = Method()

@@ -1,6 +1,7 @@
 """Faster forms of frozen layers on x86 processors, which compute what the stock ones do."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -27,7 +28,7 @@ class NarrowLinear(nn.Module):
         self.packed = torch.ops.quantized.linear_prepack_fp16(linear.weight.detach(), linear.bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.ops.quantized.linear_dynamic_fp16(x, self.packed)
+        return torch.ops.quantized.linear_dynamic_fp16.default(x, self.packed)
 
 
 class SigmoidGelu(nn.Module):
@@ -37,6 +38,17 @@ class SigmoidGelu(nn.Module):
         slope = 2 * math.sqrt(2 / math.pi)
         gate = torch.addcmul(x.new_tensor(slope), x, x, value=0.044715 * slope)
         return gate.mul_(x).sigmoid_().mul_(x)
+
+
+class FusedNorm(nn.Module):
+    """A family's own RMS norm in one call, where it makes eight."""
+
+    def __init__(self, norm: Any) -> None:
+        super().__init__()
+        self.arguments = norm.weight.shape, norm.weight.detach(), norm.variance_epsilon
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.rms_norm(x, *self.arguments)
 
 
 def prepack(layer: nn.Module, like: Tensor) -> nn.Module:
@@ -51,6 +63,8 @@ def prepack(layer: nn.Module, like: Tensor) -> nn.Module:
             like.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
         ):
             return PackedLinear(layer)
+    if single and type(layer).__name__.endswith("RMSNorm") and layer.weight.is_cpu:
+        return FusedNorm(layer)
     return SigmoidGelu() if single and type(layer) is GELUTanh else layer
 
 

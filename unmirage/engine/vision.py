@@ -96,7 +96,8 @@ class Encoder:
                 found[key] = Vision(vision.ids, features, vision.layout)
             else:
                 missing[look.view.edit].append((key, look))
-        started, new = time.perf_counter(), {}
+        started = time.perf_counter()
+        new: dict[str, Vision] = {}
         for edit, group in missing.items():
             for start in range(0, len(group), self.batch_size):
                 new |= self._encode(dict(group[start : start + self.batch_size]), edit)

@@ -171,6 +171,11 @@ class Family:
         gap = "" if prompt[-1].isspace() else " "
         return self._encode(prompt + gap + self._plain(answer))[len(self._encode(prompt)) :]
 
+    def word_token(self, word: str) -> int:
+        """The token that starts `word` in mid-sentence."""
+        anchor = self.tokenizer.encode("a", add_special_tokens=False)
+        return self.tokenizer.encode(f"a {word}", add_special_tokens=False)[len(anchor)]
+
     @cached_property
     def yes_and_no(self) -> tuple[int, int]:
         return self.answer_tokens("Yes")[0], self.answer_tokens("No")[0]

@@ -1,18 +1,37 @@
 """What methods are built from: a loaded model, and what a run has learnt about it."""
 
-from functools import cached_property
-from typing import TYPE_CHECKING
+from functools import cache
+from typing import Any
 
+import torch
 from torch import Tensor
 
 from unmirage.engine.engine import Engine
 from unmirage.errors import UnmirageError
-from unmirage.reward.adapters import WEIGHTS
+from unmirage.reward import adapters, head
+from unmirage.reward.claims import Reward
+from unmirage.reward.judge import Cascade, Judge
 from unmirage.run import Run, Stage
-from unmirage.sae.probe import DIRECTIONS, Ranking
+from unmirage.sae.exchange import load_foreign
+from unmirage.sae.model import Sae, sae_file
+from unmirage.sae.probe import DIRECTIONS, SECTIONS, Ranking, Score
+from unmirage.settings import RewardName, require_layers
 
-if TYPE_CHECKING:
-    from unmirage.reward.clip import ClipReward
+REWARD_STAGES: dict[RewardName, tuple[str, ...]] = {
+    "clip": ("reward",),
+    "untuned": ("reward",),
+    "residual": ("head",),
+    "cascade": ("head",),
+    "ask": (),
+}
+_UNCLEAR = 1.0
+"""The log-odds on each side of τ within which the cascade asks."""
+
+
+def finished(run: Run | None, stage: str) -> Stage:
+    if run is None:
+        raise UnmirageError("this method is learnt: give the --run that `unmirage run` made")
+    return run.finished(stage)
 
 
 class Kit:
@@ -21,29 +40,74 @@ class Kit:
             run.require_weights(engine.fingerprint, engine.settings.model)
         self.engine = engine
         self.run = run
-
-    def ranking(self, layer: int) -> Ranking:
-        layers = self.stage("features").summary["layers"]
-        if str(layer) not in layers:
-            raise UnmirageError(f"layer {layer} has no SAE in this run, only {', '.join(layers)}")
-        return Ranking(**layers[str(layer)])
-
-    def direction(self, layer: int, feature: int) -> Tensor:
-        directions = (self.stage("features").folder / DIRECTIONS).read_tensors()
-        if f"{layer}.{feature}" not in directions:
-            raise UnmirageError(f"feature {feature} is not among the probe's best at layer {layer}")
-        return directions[f"{layer}.{feature}"]
-
-    @cached_property
-    def reward(self) -> "ClipReward":
-        # open_clip is slow to import, and only this method needs it.
-        from unmirage.reward.clip import Backbone, ClipReward
-
-        stage = self.stage("reward")
-        backbone = Backbone(stage.summary["backbone"], self.engine.device)
-        return ClipReward(backbone, (stage.folder / WEIGHTS).read_tensors())
+        self._clip = cache(self._load_clip)
 
     def stage(self, name: str) -> Stage:
-        if self.run is None:
-            raise UnmirageError("this method is learnt: give the --run that `unmirage run` made")
-        return self.run.finished(name)
+        return finished(self.run, name)
+
+    def ranking(self, layer: int, score: Score = "paper") -> Ranking:
+        if (layers := self.stage("features").summary.get(SECTIONS[score])) is None:
+            raise UnmirageError(f"this run has no {score} score: run `unmirage sae-train`")
+        return Ranking(**_at(layer, layers))
+
+    def direction(self, layer: int, feature: int) -> Tensor:
+        return (self.stage("features").folder / DIRECTIONS).read_tensors()[f"{layer}.{feature}"]
+
+    def sae(
+        self, layer: int | None, source: str | None = None, any_model: bool = False
+    ) -> tuple[Sae, int]:
+        """The run's SAE at `layer`, or another program's, with the layer that it reads."""
+        if source is None:
+            assert layer is not None
+            _at(layer, self.stage("sae").summary["layers"])
+            return Sae.load(sae_file(self.stage("sae").folder, layer)), layer
+        found, engine = load_foreign(source), self.engine
+        if (width := engine.family.decoder.config.hidden_size) != found.sae.width:
+            raise UnmirageError(f"{source} is {found.sae.width} wide, and the model {width}")
+        if not any_model and (other := found.mismatch(engine.settings.model, engine.fingerprint)):
+            raise UnmirageError(f"{source} was made for {other}: add any_model=true to insist")
+        if len(layers := {layer, found.layer} - {None}) != 1:
+            problem = "does not name its layer" if not layers else f"reads block {found.layer}"
+            raise UnmirageError(f"{source} {problem}: set layer to the block whose output it reads")
+        require_layers(
+            "layer", known := [at for at in layers if at is not None], engine.decoder.depth
+        )
+        return found.sae, known[0]
+
+    def reward(
+        self, name: RewardName, tau: float | None = None, source: str | None = None
+    ) -> tuple[Reward, float]:
+        """With its threshold. `source` is another run, which for CLIP may be of another model."""
+        if name == "ask":
+            return Judge(), tau or 0.0
+        run = Run.open(source) if source else self.run
+        stage, key = (
+            finished(run, *REWARD_STAGES[name]),
+            "untuned_tau" if name == "untuned" else "tau",
+        )
+        if tau is None and (tau := stage.summary.get(key)) is None:
+            raise UnmirageError(f"{stage.folder} has no calibrated τ: give tau=")
+        if name in ("clip", "untuned"):
+            return self._clip(stage, name == "clip"), tau
+        assert run is not None
+        run.require_weights(self.engine.fingerprint, self.engine.settings.model)
+        quick = head.ResidualReward(head.Head.load(stage.folder).to(self.engine.device))
+        return Cascade(
+            quick, Judge(), tau - _UNCLEAR, tau + _UNCLEAR
+        ) if name == "cascade" else quick, tau
+
+    def _load_clip(self, stage: Stage, tuned: bool) -> Reward:
+        # open_clip is slow to import, and only this reward needs it.
+        from unmirage.reward.clip import Backbone, ClipReward
+
+        weights = (stage.folder / adapters.WEIGHTS).read_tensors()
+        if not tuned:
+            weights = {name: torch.zeros_like(weight) for name, weight in weights.items()}
+        backbone = Backbone(stage.summary["backbone"], self.engine.device)
+        return ClipReward(backbone, weights)
+
+
+def _at(layer: int, layers: dict[str, Any]) -> Any:
+    if str(layer) not in layers:
+        raise UnmirageError(f"layer {layer} has no SAE in this run, only {', '.join(layers)}")
+    return layers[str(layer)]

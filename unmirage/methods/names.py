@@ -6,10 +6,10 @@ from dataclasses import asdict
 from pydantic import TypeAdapter, ValidationError
 
 from unmirage.errors import UnmirageError
-from unmirage.methods import METHODS, Recipe, learnt_from
+from unmirage.methods import METHODS, Recipe
 from unmirage.run import Run
 
-SEARCHED = ("tuned", "save", "psrd", "save+psrd")
+SEARCHED = ("tuned", "save", "psrd", "save+psrd", "guard", "save+guard")
 """Alone, each of these names the best such trial of a run's search."""
 
 
@@ -28,8 +28,8 @@ def check_name(name: str, layers: Collection[int]) -> None:
     """Refuses a method that a run which records `layers` could not give, before it starts."""
     for part in name.split("+"):
         if name != "base" and part not in SEARCHED:
-            layer = _spelt_out(part).get("save", {}).get("layer")
-            if layer is not None and layer not in layers:
+            save = _spelt_out(part).get("save")
+            if save and not save["sae"] and (layer := save["layer"]) not in layers:
                 raise UnmirageError(f"method {name} needs layer {layer} among --record.layers")
 
 
@@ -49,10 +49,12 @@ def _spelt_out(text: str) -> Recipe:
 
 
 def _searched(name: str, run: Run | None) -> Recipe:
+    if run and name in ("guard", "psrd") and "search" not in run.stages():
+        return _spelt_out(name)  # at the τ that its training calibrated
     if run is None:
         raise UnmirageError(f"method {name} is learnt: give the --run that `unmirage run` made")
     search = run.finished("search").summary
-    if search["learnt_from"] != learnt_from(SEARCHED, run):
+    if not set(search["learnt_from"]) <= {stage.key for stage in run.stages().values()}:
         raise UnmirageError(f"{run.folder} was retrained after its search: run `unmirage tune`")
     if name not in search["recipes"]:
         raise UnmirageError(f"no trial of {run.folder} tried {name}: raise --search.trials")

@@ -31,6 +31,8 @@ class Vti(Settings):
     """The strength in the language model."""
     vision_alpha: float = 0.9
 
+    stages = ("vti",)
+
     def build(self, kit: Kit) -> Method:
         stage = kit.stage("vti")
         return self.along((stage.folder / DIRECTIONS).read_tensors(), stage.key, kit.engine.device)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 RESAMPLES = 10_000
 
@@ -74,6 +74,29 @@ def signed_rank(method: Ratio, base: Ratio) -> float:
     # Rounded, so that 1/3 - 0 and 1 - 2/3 tie as they should.
     differences = np.round(method.per_image() - base.per_image(), 9)
     return float(stats.wilcoxon(differences).pvalue) if differences.any() else 1.0
+
+
+def auroc(scores: ArrayLike, positive: ArrayLike) -> float | None:
+    """The chance that a positive outscores a negative, or None where one kind is missing."""
+    high, low = _sides(scores, positive)
+    if not (len(high) and len(low)):
+        return None
+    below, tied_too = (np.searchsorted(np.sort(low), high, side) for side in ("left", "right"))
+    return float((below + tied_too).mean() / 2 / len(low))
+
+
+def overlap(scores: ArrayLike, positive: ArrayLike, bins: int = 20) -> float | None:
+    """The area that the two kinds' histograms share: 0 where they are apart, 1 where alike."""
+    sides = _sides(scores, positive)
+    if not all(map(len, sides)):
+        return None
+    edges = np.histogram_bin_edges(np.concatenate(sides), bins)
+    return float(np.minimum(*(np.histogram(side, edges)[0] / len(side) for side in sides)).sum())
+
+
+def _sides(scores: ArrayLike, positive: ArrayLike) -> tuple[Counts, Counts]:
+    values, chosen = np.asarray(scores).astype(float), np.asarray(positive).astype(bool)
+    return values[chosen], values[~chosen]
 
 
 def _divide(part: Counts | float, whole: Counts | float) -> Counts:

@@ -1,7 +1,7 @@
 """The scores of a benchmark whose questions take yes or no."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -28,6 +28,12 @@ class YesNoScores:
     unparsed: int
     """Answers that are no plain yes or no."""
     questions: int
+
+
+def shifts(base: Mapping[str, str], method: Mapping[str, str]) -> dict[str, int]:
+    """How many answers changed each way. Far more one way is a bias, and not better sight."""
+    pairs = [(leading_yes_no(base[key]), leading_yes_no(answer)) for key, answer in method.items()]
+    return {"yes_to_no": pairs.count((True, False)), "no_to_yes": pairs.count((False, True))}
 
 
 def yes_no_scores(verdicts: Iterable[Verdict], positive: bool) -> YesNoScores:

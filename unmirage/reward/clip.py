@@ -14,6 +14,7 @@ from unmirage.engine.scene import Scene
 from unmirage.engine.scheduler import batched
 from unmirage.errors import UnmirageError
 from unmirage.reward.adapters import Adapters
+from unmirage.reward.claims import Claim
 
 _BATCH = 64
 
@@ -75,14 +76,18 @@ class Backbone:
 
 
 class ClipReward:
+    """It judges a phase as a whole, so all its things get one score."""
+
+    taps = ()
+
     def __init__(self, backbone: Backbone, weights: dict[str, Tensor]) -> None:
         self.backbone = backbone
         self.adapters = Adapters(len(weights["text"]))
         self.adapters.load_state_dict(weights)
         self._images: WeakKeyDictionary[Scene, Tensor] = WeakKeyDictionary()
 
-    async def __call__(self, scene: Scene, phase: str) -> float:
-        return await batched(self._score, (scene, phase))
+    async def __call__(self, scene: Scene, claim: Claim) -> list[float]:
+        return [await batched(self._score, (scene, claim.text))] * len(claim.things)
 
     def _score(self, pairs: Sequence[tuple[Scene, str]]) -> list[float]:
         scenes, phases = zip(*pairs, strict=True)

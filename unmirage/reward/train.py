@@ -12,11 +12,10 @@ from torch.nn.functional import relu, softplus
 
 from unmirage.errors import UnmirageError
 from unmirage.reward.adapters import WEIGHTS, Adapters
+from unmirage.reward.calibrate import hold_out, report
 from unmirage.settings import RewardSettings
 from unmirage.storage import Place, read_joined
-from unmirage.training import ALONE, Learner, Team
-
-_HELD_OUT = 0.15
+from unmirage.training import ALONE, Learner, Team, epochs
 
 
 @dataclass(frozen=True)
@@ -33,6 +32,7 @@ def psrd_losses(
     p_yes: Tensor,
     p_no: Tensor,
     margin: float,
+    scale: float,
     team: Team = ALONE,
 ) -> Losses:
     """L_DA, L_margin and L_HC over all pairs of one image's phases.
@@ -47,18 +47,10 @@ def psrd_losses(
     weights, gaps = p_yes[plus] * p_no[minus], cosines[plus] - cosines[minus]
     distances = 1 - (texts @ texts.T)[first, second]
     return Losses(
-        alignment=(weights * softplus(-gaps)).sum() / triplets,
+        alignment=(weights * softplus(-scale * gaps)).sum() / triplets,
         margin=(weights * relu(margin - gaps)).sum() / triplets,
         consistency=(p_no[first] * p_no[second] * distances).sum() / pairs,
     )
-
-
-def auroc(scores: Tensor, positive: Tensor) -> float | None:
-    """The chance that a positive outscores a negative, or None where one kind is missing."""
-    from scipy.stats import mannwhitneyu
-
-    high, low = scores[positive].tolist(), scores[~positive].tolist()
-    return float(mannwhitneyu(high, low).statistic) / len(high) / len(low) if high and low else None
 
 
 class RewardLearner(Learner[Tensor]):
@@ -77,27 +69,22 @@ class RewardLearner(Learner[Tensor]):
         self.settings, self.seed = settings, seed
         self.adapters = Adapters(self.texts.shape[1]).to(device)
 
-        order = torch.randperm(len(self.images), generator=torch.Generator().manual_seed(seed))
-        held = math.ceil(_HELD_OUT * len(order))
-        self.held_out, self.trained = order[:held], order[held:]
+        self.held_out, self.trained = hold_out(len(self.images), seed)
         self.steps = settings.epochs * math.ceil(len(self.trained) / settings.batch_size)
         self.learning_rate = settings.learning_rate
 
     def batches(self, start: int) -> Iterator[Tensor]:
-        random = torch.Generator().manual_seed(self.seed)
-        epochs = (
-            self.trained[torch.randperm(len(self.trained), generator=random)]
-            for _ in range(self.settings.epochs)
-        )
-        batches = (batch for epoch in epochs for batch in epoch.split(self.settings.batch_size))
-        return islice(batches, start, self.steps)
+        return islice(epochs(self.trained, self.settings.batch_size, self.seed), start, self.steps)
 
     def loss(self, batch: Tensor, team: Team) -> Tensor:
         rows, settings = self._phases_of(team.share(batch)), self.settings
         owners = self.owners[rows]
         cosines, texts = self.adapters(self.images[owners], self.texts[rows])
         labels = self.p_yes[rows], self.p_no[rows]
-        losses = psrd_losses(cosines, texts, owners, *labels, settings.margin, team)
+        if not settings.uncertainty:
+            labels = (labels[0] > labels[1]).float(), (labels[0] <= labels[1]).float()
+        losses = psrd_losses(cosines, texts, owners, *labels, settings.margin, settings.scale, team)
+        self.gauges = {name: loss.detach() for name, loss in vars(losses).items()}
         return (
             settings.alignment_weight * losses.alignment
             + settings.margin_weight * losses.margin
@@ -108,16 +95,15 @@ class RewardLearner(Learner[Tensor]):
         (folder / WEIGHTS).write_tensors(self.adapters.state_dict())
         rows = self._phases_of(self.held_out)
         images, texts = self.images[self.owners[rows]], self.texts[rows]
-        rewards, grounded = self.adapters.reward(images, texts), (self.p_yes > self.p_no)[rows]
-        # Decoding meets phases written for clean images and the user's own prompt.
-        natural = rewards[self.natural[rows]] if self.natural[rows].any() else rewards
+        labels = (self.p_yes > self.p_no)[rows], self.natural[rows]
+        untuned = report(100 * (images * texts).sum(-1), *labels)
         return {
             "backbone": self.settings.backbone,
             "phases": len(self.texts),
             "grounded_share": (self.p_yes > self.p_no).float().mean().item(),
-            "auroc": auroc(rewards, grounded),
-            "untuned_auroc": auroc((images * texts).sum(-1), grounded),
-            "percentiles": natural.cpu().quantile(torch.linspace(0, 1, 101)).tolist(),
+            **report(self.adapters.reward(images, texts), *labels),
+            "untuned_auroc": untuned["auroc"],
+            "untuned_tau": untuned["tau"],
         }
 
     def _phases_of(self, images: Tensor) -> Tensor:

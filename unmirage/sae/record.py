@@ -14,7 +14,7 @@ async def record(scene: Scene, sample: Sample, settings: RecordSettings) -> Tens
     if sample.captions:
         parts = await _read_captions(scene, sample, settings.layers)
     else:
-        parts = await _write_caption(scene, settings.layers)
+        parts = [(await write_caption(scene, settings.layers))[1]]
     # The first token soaks up attention and says nothing of the input.
     states = without_outliers(torch.cat(parts)[1:].cpu(), settings.outlier_ratio)
     random = torch.Generator().manual_seed(int(scene.digest[:8], 16))
@@ -40,16 +40,17 @@ async def _read_captions(scene: Scene, sample: Sample, layers: tuple[int, ...]) 
     return states
 
 
-async def _write_caption(scene: Scene, layers: tuple[int, ...]) -> list[Tensor]:
+async def write_caption(scene: Scene, layers: tuple[int, ...]) -> tuple[list[int], Tensor]:
+    """The model's own caption, and the residuals [tokens, layers, d] of the prompt and of it."""
     engine, states = scene.engine, []
     tokens: list[int] = []
-    while len(tokens) < engine.settings.max_new_tokens:
+    while True:
         output = await scene.lane.read(Branch(engine.settings.prompt), tokens, layers, history=True)
         states.append(_stack(output))
-        tokens.append(await engine.likeliest(output.logits))
-        if tokens[-1] in engine.family.stop_tokens:
-            break
-    return states
+        token = await engine.likeliest(output.logits)
+        if token in engine.family.stop_tokens or len(tokens) == engine.settings.max_new_tokens:
+            return tokens, torch.cat(states)
+        tokens.append(token)
 
 
 def _stack(output: Output) -> Tensor:

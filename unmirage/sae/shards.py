@@ -1,63 +1,83 @@
 """Recorded shards as shuffled batches, read in sequence and in bounded memory."""
 
 import math
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count, islice
 from statistics import fmean
 
 import torch
 from torch import Tensor
 
+from unmirage.sae.train import CALIBRATION_ROWS
 from unmirage.storage import Place
 
-_HELD_OUT_EVERY = 20
+BUFFER_BYTES = 2**30
+HELD_OUT_EVERY = 20
 _MAX_HELD_OUT = 50_000
+
+Parts = Callable[[list[int]], Iterable[Tensor]]
+"""Gives the rows of the numbered parts, in that order."""
+
+
+def shuffled(
+    read: Parts, parts: int, size: int, seed: int, position: Tensor, buffer_bytes: int
+) -> Iterator[Tensor]:
+    """Batches of `size` rows, epoch after epoch, each drawn from a buffer of many parts.
+
+    `position` is the epoch, the buffer's first part and the batch within it, so resuming reads
+    nothing that came before. The rows that do not fill a buffer's last batch sit out that epoch.
+    """
+    first_epoch, start, done = position.tolist()
+    for epoch in count(first_epoch):
+        order = torch.randperm(parts, generator=_seeded(seed, epoch)).tolist()
+        held: list[Tensor] = []
+        rows = 0
+        for stop, part in enumerate(read(order[start:]), start + 1):
+            held.append(part)
+            rows += len(part)
+            if stop == parts or (rows >= size and rows * part[:1].nbytes >= buffer_bytes):
+                buffer, held = torch.cat(held), []
+                batches = torch.randperm(rows, generator=_seeded(seed, epoch, start)).split(size)
+                if not start and rows < size:  # a stream with fewer tokens than one batch
+                    batches = (torch.arange(size) % rows,)
+                for index in range(done, len(batches) - (len(batches[-1]) < size)):
+                    position.copy_(torch.tensor([epoch, start, index + 1]))
+                    yield buffer.index_select(0, batches[index])
+                start, done, rows = stop, 0, 0
+        start = 0
 
 
 class Activations:
     """Rows are [layers, d]. The last twentieth of each shard is held out: mostly whole images."""
 
-    def __init__(self, shards: dict[Place, int], buffer_bytes: int = 2**30) -> None:
+    def __init__(self, shards: dict[Place, int], buffer_bytes: int = BUFFER_BYTES) -> None:
         """`shards` gives each file's number of rows."""
-        self.shards = {shard: rows for shard, rows in shards.items() if rows}
-        self.rows = sum(_trained(rows) for rows in self.shards.values())
+        self.shards = [(shard, rows) for shard, rows in shards.items() if rows]
+        self.rows = sum(_trained(rows) for _, rows in self.shards)
         self.buffer_bytes = buffer_bytes
 
-    def batches(self, size: int, seed: int) -> Iterator[Tensor]:
-        """Batches [size, layers, d], epoch after epoch without end."""
-        random = torch.Generator().manual_seed(seed)
-        pending: list[Tensor] = []
-        while True:
-            for buffer in self._buffers(random):
-                order = torch.randperm(len(buffer), generator=random)
-                while len(order):
-                    needed = size - sum(map(len, pending))
-                    pending.append(buffer.index_select(0, order[:needed]))
-                    if len(order) >= needed:
-                        yield pending[0] if len(pending) == 1 else torch.cat(pending)
-                        pending = []
-                    order = order[needed:]
+    def calibration(self, seed: int) -> Tensor:
+        return next(self.batches(min(CALIBRATION_ROWS, self.rows), seed, torch.zeros(3).long()))
+
+    def batches(self, size: int, seed: int, position: Tensor) -> Iterator[Tensor]:
+        return shuffled(self._parts, len(self.shards), size, seed, position, self.buffer_bytes)
 
     def held_out(self) -> Tensor:
-        per_shard = fmean(self.shards.values()) / _HELD_OUT_EVERY
-        shards = islice(self.shards.items(), math.ceil(_MAX_HELD_OUT / per_shard))
+        per_shard = fmean(rows for _, rows in self.shards) / HELD_OUT_EVERY
+        shards = islice(self.shards, math.ceil(_MAX_HELD_OUT / per_shard))
         return torch.cat([_read(shard)[_trained(rows) :].clone() for shard, rows in shards])
 
-    def _buffers(self, random: torch.Generator) -> Iterator[Tensor]:
-        shards = list(self.shards)
-        parts: list[Tensor] = []
-        for index in torch.randperm(len(shards), generator=random).tolist():
-            parts.append(_read(shards[index])[: _trained(self.shards[shards[index]])])
-            if sum(part.nbytes for part in parts) >= self.buffer_bytes:
-                buffer, parts = torch.cat(parts), []
-                yield buffer
-        if parts:
-            buffer, parts = torch.cat(parts), []
-            yield buffer
+    def _parts(self, indices: list[int]) -> Iterator[Tensor]:
+        for shard, rows in map(self.shards.__getitem__, indices):
+            yield _read(shard)[: _trained(rows)]
+
+
+def _seeded(*numbers: int) -> torch.Generator:
+    return torch.Generator().manual_seed(hash(numbers))
 
 
 def _trained(rows: int) -> int:
-    return rows - rows // _HELD_OUT_EVERY
+    return rows - rows // HELD_OUT_EVERY
 
 
 def _read(shard: Place) -> Tensor:

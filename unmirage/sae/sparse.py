@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag, linear
 
 _GROUP = 16
-_CPU_CHUNK = 2**21
-"""Pre-activations at a time: about what the processor's cache holds."""
+_CPU_CHUNK = 2**23
+"""Pre-activations at a time: enough rows for an efficient product, and no more."""
 _GPU_CHUNK = 2**28
 
 
@@ -45,8 +45,12 @@ class Encode(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        rows = max(256, (_CPU_CHUNK if x.is_cpu else _GPU_CHUNK) // len(weight))
-        parts = [top_k(linear(part, weight, bias), k) for part in x.split(rows)]
+        chunks = 1 + len(x) * len(weight) // (_CPU_CHUNK if x.is_cpu else _GPU_CHUNK)
+        # Under autocast, cast once: the product is the only dense one, and nearly all the cost.
+        kind = x.device.type
+        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else x.dtype
+        layer = weight.to(dtype), bias.to(dtype)
+        parts = [top_k(linear(part, *layer), k) for part in x.to(dtype).chunk(chunks)]
         values, indices = (torch.cat(columns) for columns in zip(*parts, strict=True))
         ctx.save_for_backward(x, weight, indices)
         ctx.mark_non_differentiable(indices)

@@ -3,18 +3,33 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 
-from unmirage.sae.model import Sae, sae_file
-from unmirage.sae.shards import Activations
+from unmirage.hardware import mixed_precision
+from unmirage.sae.model import CHUNK, Codes, Sae, sae_file
 from unmirage.settings import SaeSettings
 from unmirage.storage import Place
-from unmirage.training import Learner, Team
+from unmirage.training import WARM_UP, Learner, Team
 
-_CALIBRATION_ROWS = 8192
+CALIBRATION_ROWS = 8192
+
+
+class Residuals(Protocol):
+    """Where an SAE's tokens come from. Each is [layers, d]."""
+
+    rows: int
+    """In an epoch."""
+
+    def calibration(self, seed: int) -> Tensor:
+        """A sample, for the centre and the scale."""
+
+    def batches(self, size: int, seed: int, position: Tensor) -> Iterator[Tensor]:
+        """Without end, from `position` [3] on, which is kept pointing at the next batch."""
+
+    def held_out(self) -> Tensor: ...
 
 
 class SaeLearner(Learner[Tensor]):
@@ -25,7 +40,7 @@ class SaeLearner(Learner[Tensor]):
 
     def __init__(
         self,
-        data: Activations,
+        data: Residuals,
         layers: Sequence[int],
         settings: SaeSettings,
         seed: int,
@@ -36,39 +51,61 @@ class SaeLearner(Learner[Tensor]):
         self.batch_size = min(settings.batch_size, data.rows)
         self.steps = math.ceil(settings.epochs * data.rows / self.batch_size)
         self.learning_rate = settings.learning_rate or min(3e-3, 0.04 / self.steps**0.5)
+        # A short run would end before any latent had been idle for long enough to be revived.
+        self.dead_after = min(settings.dead_after, self.steps * self.batch_size // 16)
 
-        first = next(data.batches(min(_CALIBRATION_ROWS, data.rows), seed)).float()
+        first = data.calibration(seed).to(device, torch.float32)
         latents, random = settings.expansion * first.shape[2], torch.Generator().manual_seed(seed)
-        self.saes = [Sae.around(x, latents, settings.k, random) for x in first.unbind(1)]
+        k = settings.k if settings.kind == "topk" else 0
+        self.saes = [Sae.around(x, latents, k, random) for x in first.unbind(1)]
         self.registered = nn.ModuleList(self.saes)
         self.register_buffer("idle", torch.zeros(len(layers), latents, dtype=torch.long))
         self.to(device)
+        self.position: Tensor
+        self.register_buffer("position", torch.zeros(3, dtype=torch.long))
 
     def batches(self, start: int) -> Iterator[Tensor]:
-        return islice(self.data.batches(self.batch_size, self.seed), start, self.steps)
+        batches = self.data.batches(self.batch_size, self.seed, self.position)
+        return islice(batches, self.steps - start)
 
     def loss(self, batch: Tensor, team: Team) -> Tensor:
-        """The squared error as a share of the variance, plus the AuxK loss of Gao et al."""
+        """The squared error as a share of the variance, plus the loss that shapes the codes."""
         rows = team.share(batch).to(self.idle.device, torch.float32)
         total = rows.new_zeros(())
-        for sae, idle, x in zip(self.saes, self.idle, rows.unbind(1), strict=True):
-            codes = sae.encode(x)
-            error = x - sae.decode(codes)
-            squared = error.square().sum()
-            if len(dead := (idle >= self.settings.dead_after).nonzero()[:, 0]):
-                missed = error.detach() - sae.revive(x, dead)
-                squared = squared + self.settings.auxk_weight * missed.square().sum()
-            total = total + squared * sae.scale**2 / len(batch)
+        for layer, sae, idle, x in zip(
+            self.layers, self.saes, self.idle, rows.unbind(1), strict=True
+        ):
+            with mixed_precision(x.device, self.settings.dtype):
+                codes = sae.encode(x)
+                error = x - sae.decode(codes)
+                shaping = self._auxk(sae, idle, x, error) if sae.k else self._sparsity(sae, codes)
+            squared = error.square().sum() * sae.scale**2 / sae.width
+            total = total + (squared + shaping) / len(batch)
 
-            fired = torch.zeros_like(idle).index_add_(
-                0, codes.indices.flatten(), (codes.values > 0).flatten().long()
-            )
-            idle.add_(len(batch)).mul_(team.sum(fired) == 0)
+            fired = team.sum(codes.firings(sae.latents))
+            idle.add_(len(batch)).mul_(fired == 0)
+            self.gauges[f"fvu/layer {layer}"] = squared.detach() / max(1, len(x))
+            self.gauges[f"l0/layer {layer}"] = fired.sum() / len(batch)
+            self.gauges[f"dead/layer {layer}"] = (idle >= self.dead_after).float().mean()
         return total
 
+    def _auxk(self, sae: Sae, idle: Tensor, x: Tensor, error: Tensor) -> Tensor:
+        """Gao et al.: dead latents learn what the live ones miss."""
+        if not (self.settings.auxk_weight and len(dead := (idle >= self.dead_after).nonzero())):
+            return x.new_zeros(())
+        missed = error.detach() - sae.revive(x, dead[:, 0])
+        return self.settings.auxk_weight * missed.square().sum() * sae.scale**2 / sae.width
+
+    def _sparsity(self, sae: Sae, codes: Codes) -> Tensor:
+        weight = self.settings.sparsity * min(1, self.step / (WARM_UP * self.steps))
+        return weight / sae.width * codes.values.sum(dtype=torch.float32)
+
     def constrain(self) -> None:
-        for sae in self.saes:
+        for sae, idle in zip(self.saes, self.idle, strict=True):
             sae.W_dec.div_(sae.W_dec.norm(dim=1, keepdim=True))
+            if sae.k:  # AuxK gives an idle latent something to do, and this gets it into the top k
+                lift = self.settings.lift * self.learning_rate * sae.width**0.5
+                sae.b_enc.add_(idle >= self.dead_after // 2, alpha=lift)
 
     @torch.no_grad()
     def finish(self, folder: Place) -> dict[str, Any]:
@@ -80,12 +117,16 @@ class SaeLearner(Learner[Tensor]):
         return {"tokens": self.data.rows, "held_out_tokens": len(held_out), "layers": measured}
 
 
+@torch.no_grad()
 def measure(sae: Sae, x: Tensor) -> dict[str, float]:
     """The fraction of variance unexplained, the latents active on a token, and the share never."""
-    codes = sae.encode(x)
-    active = codes.values > 0
+    squared, fired = x.new_zeros(()), x.new_zeros(sae.latents)
+    for part in x.split(CHUNK):
+        codes = sae.encode(part)
+        squared += (part - sae.decode(codes)).square().sum()
+        fired += codes.firings(sae.latents)
     return {
-        "fvu": ((x - sae.decode(codes)).square().sum() / (x - x.mean(0)).square().sum()).item(),
-        "l0": active.sum(1).float().mean().item(),
-        "dead": 1 - len(codes.indices[active].unique()) / len(sae.W_dec),
+        "fvu": (squared / (x - x.mean(0)).square().sum()).item(),
+        "l0": fired.sum().item() / len(x),
+        "dead": (fired == 0).float().mean().item(),
     }

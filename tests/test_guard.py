@@ -1,0 +1,101 @@
+"""The guard's policy, on a tiny model with rewards that the test controls."""
+
+import math
+from dataclasses import replace
+
+import pytest
+from torch.testing import assert_close
+
+from tests.test_psrd import answers, built, scoring
+from unmirage.engine.method import BASE, Request
+from unmirage.engine.scene import Branch
+from unmirage.language import things
+from unmirage.methods.guard import Guard, Guarded
+from unmirage.methods.phasing import Phase
+from unmirage.reward.claims import Claim
+
+
+def guard(score, taps=(), **settings):
+    return built(Guard(max_phase_tokens=3, **settings), scoring(score, taps))
+
+
+def test_the_lowest_tau_gives_the_base_output(engine, pictures):
+    guarded = answers(engine, guard(lambda *_: -1e9, (1,), tau=-math.inf), pictures)
+    assert [a.tokens for a in guarded] == [a.tokens for a in answers(engine, BASE, pictures)]
+    assert all(phase.passed and not phase.rejected for a in guarded for phase in a.phases)
+
+
+def test_a_refused_word_goes_and_the_batch_does_not_matter(engine, pictures):
+    base = " ".join(answer.text for answer in answers(engine, BASE, pictures)).split()
+    word = max(["cat", "dog", "cup", "spoon", "bench", "car", "bird", "chair"], key=base.count)
+    method = guard(lambda _, thing: -(thing.kind == word), tau=-0.5)
+    guarded = answers(engine, method, pictures)
+    assert " ".join(answer.text for answer in guarded).split().count(word) < base.count(word) / 2
+    assert any(word in text for a in guarded for phase in a.phases for text in phase.rejected)
+    assert guarded == [answers(engine, method, [picture])[0] for picture in pictures]
+
+
+def test_a_phase_that_never_passes_is_flagged_and_can_be_dropped(engine, pictures):
+    kept, dropped = (
+        answers(engine, guard(lambda *_: -1, tau=0, drop=d), pictures) for d in (False, True)
+    )
+    assert any(phase.doubted and not phase.passed for answer in kept for phase in answer.phases)
+    assert any(things(answer.text) for answer in kept)
+    assert not any(things(answer.text) for answer in dropped)
+
+
+def test_a_retrys_residuals_are_those_of_a_fresh_pass(engine, pictures):
+    checked = []
+
+    class Checking(Guarded):
+        async def rollout(self, *args, **options):
+            phase = await super().rollout(*args, **options)
+            with self.lane.fork() as lane:
+                await lane.read(self.request.branch, self.kept)
+                fresh = await lane.read(
+                    self.request.branch, self.kept + phase.tokens, (2,), history=True
+                )
+            assert_close(
+                [state[0] for state in phase.states], list(fresh.taps[2]), atol=2e-3, rtol=1e-3
+            )
+            checked.append(len(args[0]))
+            return phase
+
+    method = guard(lambda *_: -1, (2,), tau=0)
+    answers(engine, replace(method, policy=replace(method.policy, draft=Checking)), pictures)
+    assert max(checked) > 1  # some retries started in mid-phase
+
+
+@pytest.mark.parametrize(
+    ("retries", "winner", "tried"),
+    [
+        (["near a dog", "with a cup", "on a bench"], "with a cup", 2),  # a new thing is preferred
+        (["near a dog", "with a dog", "on a bench"], "near a dog", 2),  # but not for ever
+        (["near a horse", "with a cat", "on a dog"], "on a dog", 3),  # the cat stays refused
+        (["a red dog sits in the dog", "on a dog"], "on a dog", 2),  # a repetition loses
+        (["is red", "near a horse"], "near a cat", 2),  # saying nothing does not win
+    ],
+)
+def test_which_retry_wins(engine, pictures, retries, winner, tried):
+    family, scores = engine.family, {"dog": 1, "cup": 1, "bench": 1, "horse": -2, "cat": 1}
+
+    def phase(text, **changed):
+        named = Claim.of(family, tokens := family.answer_tokens(text)).things
+        return Phase(tokens, 30, {thing: (scores | changed)[thing.kind] for thing in named})
+
+    class Scripted(Guarded):
+        async def openings(self, own):
+            for text in retries:
+                yield text
+
+        async def rollout(self, text, **_):
+            self.tried.append(phase(text))
+            return self.tried[-1]
+
+    async def job(scene):
+        draft = Scripted(Request(scene, Branch(""), (), 99), Guard(), None, 0)
+        draft.keep(phase("a red dog sits in the dog."))
+        draft.tried = [own := phase("near a cat", cat=-1)]
+        return family.text((await draft.improve(own)).tokens).strip(), len(draft.tried) - 1
+
+    assert engine.map(job, pictures[:1]) == [(winner, tried)]

@@ -1,0 +1,61 @@
+"""Rows of JSON for a command that works through images in this process."""
+
+import json
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+from unmirage.engine.method import Checked
+from unmirage.errors import ImageError, UnmirageError
+from unmirage.progress import progress_bar
+
+T = TypeVar("T")
+Row = dict[str, Any]
+
+
+def require_writable(out: Path | None) -> None:
+    if out and (out.is_dir() or not out.parent.is_dir()):
+        raise UnmirageError(f"--out {out} must name a file, in a folder that exists")
+
+
+def doubt_of(phases: Sequence[Checked], in_full: bool) -> Row:
+    scores = [phase.score for phase in phases if phase.score is not None]
+    row = {
+        "score": round(min(scores), 3) if scores else None,
+        "doubtful": not all(phase.passed for phase in phases),
+    }
+    return row | {"phases": list(map(asdict, phases))} if in_full else row
+
+
+def write_rows(
+    title: str, results: Iterable[tuple[int, Row | ImageError]], total: int, path: Path | None
+) -> None:
+    """In the order of their indices. An unreadable image fails the command, after the others."""
+    failed = 0
+    with (
+        path.open("w", encoding="utf-8") if path else nullcontext(sys.stdout) as out,
+        progress_bar(title, total, "images") as bar,
+    ):
+        for row in in_order(results):
+            if isinstance(row, ImageError):
+                failed += 1
+                bar.write(f"skipped: {row}", sys.stderr)
+            else:
+                bar.write(json.dumps(row, ensure_ascii=False), out)
+                out.flush()
+            bar.update()
+    if failed:
+        raise UnmirageError(f"{failed} of {total} images could not be read")
+
+
+def in_order(results: Iterable[tuple[int, T]]) -> Iterator[T]:
+    early: dict[int, T] = {}
+    due = 0
+    for index, result in results:
+        early[index] = result
+        while due in early:
+            yield early.pop(due)
+            due += 1
