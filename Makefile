@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 OLDEST := .venv/oldest-transformers
 
-.PHONY: install demo test test-oldest lint format
+.PHONY: install demo test test-oldest test-slow lint format
 
 install: .venv/installed
 
@@ -15,6 +15,10 @@ test: install
 # The engine leans on the blocks' signatures, which change between releases.
 test-oldest: $(OLDEST)
 	PYTHONPATH=$(OLDEST) PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/pytest tests/engine
+
+# A second pipeline, which streams, and every benchmark at toy size.
+test-slow: install
+	$(BIN)/pytest -m slow
 
 lint: install
 	$(BIN)/ruff check .

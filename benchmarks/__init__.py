@@ -1,0 +1,1 @@
+"""Times unmirage beside what users run today: `python -m benchmarks --help`."""
