@@ -131,3 +131,15 @@ def test_check_needs_no_run_and_keeps_each_rows_fields(engine, sample, tmp_path,
     assert [phase["doubted"] for phase in first.pop("check")["phases"]] == [["cat"], ["dog"]]
     assert first == rows[0]
     assert empty["check"] == {"score": None, "doubtful": False, "phases": []}
+
+
+def test_the_default_model_is_guarded_by_its_preset_and_the_lowest_tau_is_the_base(sample, capsys):
+    def row(*flags):
+        image = sample / "test/000000000020.jpg"
+        main(["caption", str(image), "--max-new-tokens", "20", "--dtype", "float32", *flags])
+        printed = capsys.readouterr()
+        assert "unguarded" not in printed.err
+        return json.loads(printed.out)
+
+    assert isinstance(row()["score"], float)
+    assert row("--method", "guard:tau=-inf")["caption"] == row("--method", "base")["caption"]

@@ -46,7 +46,10 @@ class Kit:
         return finished(self.run, name)
 
     def ranking(self, layer: int, score: Score = "paper") -> Ranking:
-        if (layers := self.stage("features").summary.get(SECTIONS[score])) is None:
+        summary, saes = self.stage("features").summary, self.run and self.run.stages().get("sae")
+        if saes and summary.get("sae", saes.key) != saes.key:
+            raise UnmirageError("the SAEs were retrained after the probe: run `unmirage sae-train`")
+        if (layers := summary.get(SECTIONS[score])) is None:
             raise UnmirageError(f"this run has no {score} score: run `unmirage sae-train`")
         return Ranking(**_at(layer, layers))
 
