@@ -14,6 +14,7 @@ from unmirage.engine.method import BASE, Method, Request
 from unmirage.engine.scene import Branch
 from unmirage.methods import build
 from unmirage.methods.kit import Kit
+from unmirage.methods.phasing import Retrying
 from unmirage.methods.psrd import Psrd, ScoutAndProject
 from unmirage.methods.save import steer
 from unmirage.questions import ask
@@ -157,10 +158,11 @@ def test_psrd_that_rejects_every_retry_gives_the_base_output(engine, pictures):
     """Each phase is scouted, projected and rolled back, and its first draft still scores best."""
     seen = {}
 
-    async def first_is_best(scene, phase):
-        return seen.setdefault((scene.digest, phase), -float(len(seen)))
+    async def first_is_best(scene, claim):
+        return [seen.setdefault((scene.digest, claim.text), -float(len(seen)))] * len(claim.things)
 
-    policy = ScoutAndProject(Psrd(tau=1, max_phase_tokens=4), first_is_best)
+    first_is_best.taps = ()
+    policy = Retrying(ScoutAndProject, Psrd(max_phase_tokens=4), first_is_best, tau=1, extra_rows=5)
     retried = answers(engine, Method(policy=policy), pictures)
     assert len(seen) > 4 * len(pictures)
     assert retried == answers(engine, BASE, pictures)
