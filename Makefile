@@ -16,7 +16,7 @@ test: install
 test-oldest: $(OLDEST)
 	PYTHONPATH=$(OLDEST) PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/pytest tests/engine
 
-# A second pipeline, which streams, and every benchmark at toy size.
+# Faults on a cluster, a large job, the papers' tables, the docs' examples and the benchmarks.
 test-slow: install
 	$(BIN)/pytest -m slow
 

@@ -3,11 +3,14 @@
 import logging
 import os
 import secrets
+import signal
+import socket
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import ray
@@ -15,13 +18,18 @@ import ray.data
 import ray.train
 import ray.tune
 from ray._private import ray_constants
+from ray._private.state import state
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from unmirage.errors import UnmirageError
 from unmirage.settings import ClusterSettings
+from unmirage.storage import Place
 
 _MOST_THREADS = 16
 """Past this, a second copy of the model makes better use of a processor."""
 _THREADS_PER_GPU = 4
+_UNLIMITED_NODES = 64
+"""What is asked of a group of nodes that has no upper limit."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,8 @@ class Crew:
     cpus: float
     gpus: float
     one_node: bool
+    shared: tuple[Place, ...] = ()
+    """Files that every worker must see."""
 
     def split(self) -> tuple["Crew", "Crew"]:
         """Model actors and Train workers, to run at once. A lone worker's share is halved."""
@@ -43,7 +53,8 @@ class Crew:
 
 
 @contextmanager
-def connect(settings: ClusterSettings, device: str) -> Iterator[Crew]:
+def connect(settings: ClusterSettings, device: str, shared: Sequence[Place] = ()) -> Iterator[Crew]:
+    """Refuses a cluster with a node that cannot see the files `shared`."""
     with ExitStack() as stack:
         if not ray.is_initialized():
             with _quiet_backend():
@@ -52,9 +63,57 @@ def connect(settings: ClusterSettings, device: str) -> Iterator[Crew]:
                 else:
                     _start(Path(stack.enter_context(tempfile.TemporaryDirectory())))
             stack.callback(ray.shutdown)
+            # As a scheduler ends a job. Ray's own handler would print a stack trace.
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
         _silence()
-        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        yield plan(nodes, settings, device)
+        crew = replace(plan(_nodes_at_most(), settings, device), shared=tuple(shared))
+        if not crew.one_node:
+            _on_every_node(crew.shared)
+        yield crew
+
+
+def require_seen(files: Sequence[Place]) -> None:
+    for file in files:
+        if not file.exists():
+            raise UnmirageError(
+                f"the node {socket.gethostname()} cannot see {file}: keep --data and --out "
+                "on storage that all nodes share, such as a mounted volume or a bucket"
+            )
+
+
+@contextmanager
+def ray_storage(folder: Place, crew: Crew) -> Iterator[dict[str, Any]]:
+    """For Train's or Tune's own state, which all nodes must see. It is pickled, so it goes."""
+    with tempfile.TemporaryDirectory() as local:
+        scratch = Place(local) if crew.one_node else folder / ".ray"
+        system, path = scratch.locate()
+        try:
+            yield {"storage_filesystem": system, "storage_path": path, "name": secrets.token_hex(4)}
+        finally:
+            scratch.delete()
+
+
+def _nodes_at_most() -> list[dict[str, float]]:
+    """What the autoscaler may start, which can be far more than what is there."""
+    alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    groups = config.node_group_configs if (config := state.get_cluster_config()) else []
+    possible = [
+        dict(group.resources)
+        for group in groups
+        for _ in range(group.max_count if group.max_count >= 0 else _UNLIMITED_NODES)
+    ]
+    return max(alive, possible, key=lambda nodes: sum(node.get("CPU", 0) for node in nodes))
+
+
+def _on_every_node(files: Sequence[Place]) -> None:
+    check = ray.remote(num_cpus=0)(require_seen)
+    pins = (NodeAffinitySchedulingStrategy(n["NodeID"], False) for n in ray.nodes() if n["Alive"])
+    try:
+        ray.get([check.options(scheduling_strategy=pin).remote(files) for pin in pins])
+    except UnmirageError as error:
+        raise error.cause from None  # type: ignore[attr-defined]
+    except ray.exceptions.TaskUnschedulableError:  # it has gone since, and the actors check again
+        pass
 
 
 def plan(nodes: Sequence[dict[str, float]], settings: ClusterSettings, device: str) -> Crew:

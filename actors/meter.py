@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from unmirage.progress import progress_bar
 
@@ -40,7 +41,10 @@ class Meter:
 
     @classmethod
     def start(cls) -> "Meter":
-        return cls(ray.remote(_Counts).options(num_cpus=0, max_restarts=-1).remote())
+        """On the driver's node, since any other may be taken away."""
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        counts = ray.remote(num_cpus=0, max_restarts=-1, scheduling_strategy=here)(_Counts)
+        return cls(counts.remote())
 
     def begin(self, part: str) -> int:
         """Which attempt at `part` this is, from 1."""
@@ -50,7 +54,7 @@ class Meter:
         self.counts.set.remote(part, done)
 
     @contextmanager
-    def showing(self, title: str, total: int, unit: str, done: int = 0) -> Iterator[None]:
+    def showing(self, title: str, total: int | None, unit: str, done: int = 0) -> Iterator[None]:
         ray.get(self.counts.clear.remote())
         stop = threading.Event()
 
@@ -66,4 +70,4 @@ class Meter:
             finally:
                 stop.set()
                 thread.join(5)
-            bar.update(total - bar.n)
+            bar.update((total or bar.n) - bar.n)

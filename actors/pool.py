@@ -3,6 +3,8 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
 from functools import partial
@@ -12,18 +14,20 @@ from typing import Any, ClassVar
 import pyarrow as pa
 import ray.data
 
-from unmirage.actors.cluster import Crew
+from unmirage.actors.cluster import Crew, require_seen
 from unmirage.actors.meter import Meter
 from unmirage.datasets.shards import Shards, as_dataset, read_block
-from unmirage.errors import UnmirageError
+from unmirage.errors import DamagedError, UnmirageError
 from unmirage.images import image_key
 from unmirage.samples import Sample
 from unmirage.storage import Place
 
-_ATTEMPTS = 3
+_ATTEMPTS = 4
 """Ray restarts a dead actor without limit, so a shard that kills it would loop for ever."""
 _SHARDS_PER_CALL = 16
 """Within a call, the next shard's images take the rows that finish."""
+_READERS = 32
+"""Of receipts at once. On object storage each is a request, and there may be 20,000."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,8 @@ class Shard:
     file: Place
     report: Callable[[int], None]
     """Takes the number of samples finished."""
+    attempt: int = 1
+    """A worker may have died for want of memory, so each later attempt halves the batch."""
 
 
 @dataclass(frozen=True)
@@ -79,46 +85,57 @@ class Task:
 class _Actor:
     """Serves several stages in turn, which then share its start-up and its model."""
 
-    def __init__(self, stages: dict[str, tuple[Task, Place]], meter: Meter) -> None:
-        self.stages, self.meter = stages, meter
+    def __init__(self, stages: dict[str, tuple[Task, Place]], crew: Crew, meter: Meter) -> None:
+        self.stages, self.crew, self.meter = stages, crew, meter
 
     def __call__(self, block: pa.Table) -> dict[str, list[Any]]:
         stage, samples = read_block(block)
-        task, folder = self.stages[stage]
         started, error = time.perf_counter(), ""
-        shards = [
-            Shard(
-                index,
-                samples[index],
-                folder / f"{index:05}.{task.suffix}",
-                partial(self.meter.report, f"{stage}/{index}"),
-            )
-            for index in samples
-            if not _receipt_file(folder, index).exists()  # Ray retries a call as a whole
-        ]
         try:
-            if shards and self.meter.begin(f"{stage}/{shards[0].index}") > _ATTEMPTS:
-                raise UnmirageError(
-                    f"the worker died {_ATTEMPTS} times on the images from "
-                    f"{shards[0].samples[0].path} on: if memory ran out, lower --batch-size"
-                )
-            # A copy, so that what a task loads besides the model goes when the call ends.
-            for written in copy(task).write(shards):
-                _receipt_file(folder, written.shard.index).write_json(written.receipt())
+            require_seen(self.crew.shared)  # this node may have joined since the start
+            self._write(stage, samples)
         except UnmirageError as problem:  # as a row, so that Ray does not bury it in a traceback
             error = str(problem)
         return {"stage": [stage], "error": [error], "seconds": [time.perf_counter() - started]}
 
+    def _write(self, stage: str, samples: dict[int, list[Sample]]) -> None:
+        task, folder = self.stages[stage]
+        # Ray retries a call as a whole.
+        if not (left := [index for index in samples if not _receipt_file(folder, index).exists()]):
+            return
+        if (attempt := self.meter.begin(f"{stage}/{left[0]}")) > _ATTEMPTS:
+            raise UnmirageError(
+                f"the worker died {_ATTEMPTS} times on the images from "
+                f"{samples[left[0]][0].path} on: if memory ran out, lower --batch-size"
+            )
+        shards = [
+            Shard(
+                index,
+                samples[index],
+                _shard_file(folder, index, task),
+                partial(self.meter.report, f"{stage}/{index}"),
+                attempt,
+            )
+            for index in left
+        ]
+        # A copy, so that what a task loads besides the model goes when the call ends.
+        for written in copy(task).write(shards):
+            _receipt_file(folder, written.shard.index).write_json(written.receipt())
+
+
+def write_once(
+    task: Task, index: int, samples: list[Sample], folder: Place, report: Callable[[int], None]
+) -> Receipt:
+    """One shard in this process, unless it is there already."""
+    if index not in _whole(folder):
+        (written,) = task.write([Shard(index, samples, _shard_file(folder, index, task), report)])
+        _receipt_file(folder, index).write_json(written.receipt())
+    return _receipts(folder)[index]
+
 
 def unfinished(samples: Sequence[Sample], size: int, folder: Place) -> Shards:
     """The shards that have yet to be written, or that are no longer whole."""
-    sizes = folder.sizes()
-    whole = {
-        index
-        for index, receipt in _receipts(folder)
-        # What could not be read may have been mended, as by mounting a disk.
-        if sizes.get(receipt.file) == receipt.bytes and not receipt.skipped
-    }
+    whole = _whole(folder)
     shards = (samples[start : start + size] for start in range(0, len(samples), size))
     return {index: shard for index, shard in enumerate(shards) if index not in whole}
 
@@ -131,19 +148,20 @@ def write_shards(
     for stage, (_, folder, shards) in work.items():
         for index in shards:
             _receipt_file(folder, index).delete()
-        size, waiting = (
-            min(_SHARDS_PER_CALL, len(shards) // crew.workers) or 1,
-            iter(shards.items()),
-        )
-        while block := dict(islice(waiting, size)):
-            blocks.append((stage, block))
+        blocks += ((stage, block) for block in as_blocks(shards, crew.workers))
     stages = {stage: (task, folder) for stage, (task, folder, _) in work.items()}
     seconds: dict[str, float] = defaultdict(float)
-    for row in through_actors(blocks, _Actor, (stages, meter), crew).iter_rows():
+    for row in through_actors(blocks, _Actor, (stages, crew, meter), crew).iter_rows():
         if row["error"]:
             raise UnmirageError(row["error"])
         seconds[row["stage"]] += row["seconds"]
     return seconds
+
+
+def as_blocks(shards: Shards, workers: int) -> Iterator[Shards]:
+    size, waiting = min(_SHARDS_PER_CALL, len(shards) // workers) or 1, iter(shards.items())
+    while block := dict(islice(waiting, size)):
+        yield block
 
 
 def through_actors(
@@ -167,14 +185,34 @@ def write_bare_receipt(ids: list[str], folder: Place) -> dict[str, Any]:
 
 
 def read_receipts(folder: Place) -> list[Receipt]:
-    return [receipt for _, receipt in _receipts(folder)]
+    return list(_receipts(folder).values())
 
 
 def _receipt_file(folder: Place, index: int) -> Place:
     return folder / f"{index:05}.receipt.json"
 
 
-def _receipts(folder: Place) -> Iterator[tuple[int, Receipt]]:
-    indices = (int(name.partition(".")[0]) for name in folder.sizes() if ".receipt." in name)
-    for index in sorted(indices):
-        yield index, Receipt(**_receipt_file(folder, index).read_json())
+def _shard_file(folder: Place, index: int, task: Task) -> Place:
+    return folder / f"{index:05}.{task.suffix}"
+
+
+def _whole(folder: Place) -> set[int]:
+    sizes = folder.sizes()
+    return {
+        index
+        for index, receipt in _receipts(folder).items()
+        # What could not be read may have been mended, as by mounting a disk.
+        if sizes.get(receipt.file) == receipt.bytes and not receipt.skipped
+    }
+
+
+def _receipts(folder: Place) -> dict[int, Receipt]:
+    def read(index: int) -> Receipt | None:
+        with suppress(DamagedError):
+            return Receipt(**_receipt_file(folder, index).read_json())
+        return None
+
+    indices = sorted(int(name.partition(".")[0]) for name in folder.names("*.receipt.json"))
+    with ThreadPoolExecutor(_READERS) as readers:
+        found = zip(indices, readers.map(read, indices), strict=True)
+        return {index: receipt for index, receipt in found if receipt}

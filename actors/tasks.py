@@ -16,12 +16,13 @@ from unmirage.engine.engine import Engine
 from unmirage.engine.method import Answer, Method
 from unmirage.engine.scene import Scene
 from unmirage.errors import ImageError
-from unmirage.methods import Recipe, build, learnt_from
+from unmirage.images import ImageLike
+from unmirage.methods import Recipe, build, in_full, learnt_from
 from unmirage.methods.kit import Kit
 from unmirage.methods.vti import differences
 from unmirage.questions import Verdicts, ask
 from unmirage.reward.elicit import JUDGE_PROMPT, LabelledPhase, elicit, label_things
-from unmirage.reward.judge import QUESTION
+from unmirage.reward.judge import QUESTION, odds_by_kind
 from unmirage.run import Run
 from unmirage.sae.record import record
 from unmirage.samples import Sample
@@ -46,6 +47,9 @@ class EngineTask(Task, Generic[T]):
     def rows(self) -> int:
         return 1
 
+    def image(self, sample: Sample) -> ImageLike:
+        return sample.path
+
     async def work(self, scene: Scene, sample: Sample) -> T:
         raise NotImplementedError
 
@@ -57,20 +61,22 @@ class EngineTask(Task, Generic[T]):
         engine, rows = self.engine, self.rows
         places = [(shard, at) for shard in shards for at in range(len(shard.samples))]
         samples = (shard.samples[at] for shard, at in places)
-        jobs = ((sample.path, partial(self.work, sample=sample)) for sample in samples)
+        jobs = ((self.image(sample), partial(self.work, sample=sample)) for sample in samples)
+        at_once = max(1, engine.batch_size(rows) >> (shards[0].attempt - 1))
         notes = {
             "precision": str(engine.family.dtype).removeprefix("torch."),
-            "batch_size": min(engine.batch_size(rows), len(places)),
+            "batch_size": min(at_once, len(places)),
         }
         finished: dict[int, dict[int, T | ImageError]] = defaultdict(dict)
-        started = self._clock()
-        for index, result in engine.stream(jobs, rows):
+        clocks = self._clocks()
+        for index, result in engine.stream(jobs, rows, at_once):
             shard, at = places[index]
             finished[shard.index][at] = result
             shard.report(len(finished[shard.index]))
             if len(finished[shard.index]) == len(shard.samples):
-                seconds, started = self._clock() - started, self._clock()
-                yield self._write(shard, finished.pop(shard.index), notes | {"seconds": seconds})
+                before, clocks = clocks, self._clocks()
+                spent = {name: clocks[name] - before[name] for name in clocks}
+                yield self._write(shard, finished.pop(shard.index), notes | spent)
 
     def _write(
         self, shard: Shard, results: dict[int, T | ImageError], notes: dict[str, Any]
@@ -80,9 +86,10 @@ class EngineTask(Task, Generic[T]):
         kept = [(sample, result) for sample, result in pairs if not isinstance(result, ImageError)]
         return Written(shard, self.save(kept, shard.file), skipped, notes)
 
-    def _clock(self) -> float:
-        """Stands still while the vision tower runs."""
-        return time.perf_counter() - self.engine.encoder.seconds
+    def _clocks(self) -> dict[str, float]:
+        """The first stands still while the vision tower runs."""
+        tower = self.engine.encoder.seconds
+        return {"seconds": time.perf_counter() - tower, "tower_seconds": tower}
 
 
 @dataclass
@@ -167,6 +174,25 @@ class LabelThings(EngineTask[dict[str, Tensor]]):
 
 
 @dataclass
+class Verify(EngineTask[dict[str, float]]):
+    """Asks its model, which may be another than the run's, about the things in the captions."""
+
+    weights: str
+    suffix = "parquet"
+
+    def causes(self) -> object:
+        return self.model.outcome(), self.weights, QUESTION
+
+    async def work(self, scene: Scene, sample: Sample) -> dict[str, float]:
+        return await odds_by_kind(scene, sample.captions)
+
+    def save(self, results: list[tuple[Sample, dict[str, float]]], file: Place) -> int:
+        rows = [{"id": s.id, "kind": k, "odds": v} for s, odds in results for k, v in odds.items()]
+        file.write_rows(rows)
+        return len(rows)
+
+
+@dataclass
 class Respond(EngineTask[list[Answer]]):
     """Answers each sample's prompts, or else the default one, with the method of `recipe`."""
 
@@ -175,7 +201,7 @@ class Respond(EngineTask[list[Answer]]):
     suffix = "parquet"
 
     def causes(self) -> object:
-        return self.model.outcome(), self.recipe, learnt_from(self.recipe, self.run)
+        return self.model.outcome(), in_full(self.recipe), learnt_from(self.recipe, self.run)
 
     @cached_property
     def kit(self) -> Kit:

@@ -15,7 +15,7 @@ from ray.train.backend import Backend, BackendConfig
 from ray.train.torch import TorchConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-from unmirage.actors.cluster import Crew
+from unmirage.actors.cluster import Crew, ray_storage
 from unmirage.actors.meter import Meter
 from unmirage.curves import Curves
 from unmirage.errors import UnmirageError
@@ -24,6 +24,8 @@ from unmirage.storage import Place
 from unmirage.training import Learner, Team, fit
 
 PERCENT = 100
+_RESTARTS = 8
+"""From the last checkpoint, after a worker or its machine is lost."""
 _CHECKPOINT, _OUTCOME = ".checkpoint.safetensors", ".outcome.json"
 
 
@@ -35,9 +37,12 @@ def train(
     meter: Meter,
 ) -> dict[str, Any]:
     """Trains into `folder`, from its checkpoint if it has one, and returns what was measured."""
-    gpus = min(crew.gpus, 1)
+    gpus = 0 if device == "cpu" else min(crew.gpus, 1)
+    # Any number of workers gives the same model, so it starts with those that are there.
+    workers = crew.workers if crew.one_node or crew.workers == 1 else (1, crew.workers)
     # Ray's own state is thrown away, because it would resume a run whatever its settings were.
-    with tempfile.TemporaryDirectory() as scratch:
+    with ray_storage(folder, crew) as storage, tempfile.TemporaryDirectory() as meeting:
+        here = crew.one_node or ray.util.get_node_ip_address() == "127.0.0.1"
         DataParallelTrainer(
             _loop,
             train_loop_config={
@@ -46,14 +51,15 @@ def train(
                 "folder": folder,
                 "meter": meter,
             },
-            backend_config=_FileRendezvous(scratch, bool(gpus)) if crew.one_node else TorchConfig(),
+            backend_config=_FileRendezvous(meeting, bool(gpus)) if here else TorchConfig(),
             scaling_config=ray.train.ScalingConfig(
-                num_workers=crew.workers,
+                num_workers=workers,
                 use_gpu=bool(gpus),
                 resources_per_worker={"CPU": crew.cpus, "GPU": gpus},
             ),
             run_config=ray.train.RunConfig(
-                storage_path=scratch, failure_config=ray.train.FailureConfig(max_failures=2)
+                **storage,
+                failure_config=ray.train.FailureConfig(max_failures=_RESTARTS),
             ),
         ).fit()
     outcome = (folder / _OUTCOME).read_json()

@@ -30,7 +30,7 @@ def from_labels(images: Sequence[Sample], settings: ProbeSettings, seed: int) ->
 
 
 def from_file(
-    settings: ProbeSettings, root: Path, held_out: Container[str], seed: int
+    settings: ProbeSettings, root: str, held_out: Container[str], seed: int
 ) -> list[Sample]:
     """LURE's or AMBER's questions on the images at hand, as many for yes as for no."""
     assert settings.questions is not None

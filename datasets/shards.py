@@ -1,39 +1,38 @@
 """Samples as a Ray Dataset with a row for each shard, and a block for each call to an actor."""
 
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
 
 import pyarrow as pa
 import ray.data
+from msgspec import msgpack
 
 from unmirage.samples import Sample
 
 Shards = Mapping[int, Sequence[Sample]]
 """By their index in the stage."""
 
-_TEXTS = pa.list_(pa.string())
-_SAMPLE = pa.struct({"id": pa.string(), "path": pa.string(), "captions": _TEXTS, "prompts": _TEXTS})
-_SCHEMA = pa.schema({"stage": pa.string(), "index": pa.int64(), "samples": pa.list_(_SAMPLE)})
-
 
 def as_dataset(blocks: Iterable[tuple[str, Shards]]) -> ray.data.Dataset:
     """Needs no read tasks, which actors that hold every CPU would starve. Labels stay behind."""
-    rows = (
-        [
-            {"stage": stage, "index": index, "samples": list(map(asdict, samples))}
-            for index, samples in shards.items()
-        ]
-        for stage, shards in blocks
-    )
-    return ray.data.from_arrow([pa.Table.from_pylist(block, _SCHEMA) for block in rows])
+    return ray.data.from_arrow([as_block(stage, shards) for stage, shards in blocks])
+
+
+def as_block(stage: str, shards: Shards) -> pa.Table:
+    rows = [{"stage": stage, "index": index, "samples": _packed(shards[index])} for index in shards]
+    return pa.Table.from_pylist(rows)
 
 
 def read_block(block: pa.Table) -> tuple[str, dict[int, list[Sample]]]:
     rows = block.to_pylist()
     return rows[0]["stage"], {
-        row["index"]: [
-            Sample(s["id"], s["path"], tuple(s["captions"]), prompts=tuple(s["prompts"]))
-            for s in row["samples"]
-        ]
+        row["index"]: msgpack.decode(zlib.decompress(row["samples"]), type=list[Sample])
         for row in rows
     }
+
+
+def _packed(samples: Sequence[Sample]) -> bytes:
+    """Compressed, or a million captions would be on the driver three times over."""
+    names = "id", "path", "captions", "prompts", "row"
+    unlabelled = [{name: getattr(sample, name) for name in names} for sample in samples]
+    return zlib.compress(msgpack.encode(unlabelled), level=1)

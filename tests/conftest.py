@@ -1,6 +1,8 @@
 import os
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -66,3 +68,39 @@ def sample(tmp_path_factory):
 
     write_sample(root := tmp_path_factory.mktemp("sample"))
     return root
+
+
+@pytest.fixture
+def no_ray(monkeypatch):
+    """Does the actors' and Train's work in this process, for tests of what lies around it."""
+    import torch
+
+    from unmirage.actors import pool
+    from unmirage.actors.cluster import Crew
+    from unmirage.curves import Curves
+    from unmirage.datasets.shards import as_block
+    from unmirage.training import fit
+    from unmirage.workflows.pipeline import Pipeline
+
+    meter = SimpleNamespace(
+        begin=lambda _: 1, report=lambda *_: None, showing=lambda *_: nullcontext()
+    )
+
+    def through_actors(blocks, actor, arguments, crew):
+        replies = [actor(*arguments)(as_block(*block)) for block in blocks]
+        return SimpleNamespace(iter_rows=lambda: ({k: v for k, (v,) in r.items()} for r in replies))
+
+    def train(learner, device, folder, *_):
+        fit(
+            made := learner(device=torch.device("cpu")),
+            folder / ".checkpoint",
+            curves=Curves(folder),
+        )
+        return made.finish(folder)
+
+    monkeypatch.setattr(Pipeline, "crew", Crew(1, 2, 0, True))
+    monkeypatch.setattr(Pipeline, "meter", meter)
+    monkeypatch.setattr(pool, "through_actors", through_actors)
+    monkeypatch.setattr("unmirage.workflows.pipeline.train", train)
+    monkeypatch.setattr("unmirage.workflows.job.connect", lambda *_: nullcontext(Pipeline.crew))
+    monkeypatch.setattr("unmirage.workflows.job.Meter.start", lambda: meter)

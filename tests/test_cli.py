@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -12,7 +14,7 @@ from unmirage.errors import UnmirageError
 from unmirage.settings import RecordSettings
 from unmirage.storage import Place
 from unmirage.workflows.budget import within_budget
-from unmirage.workflows.cli import main
+from unmirage.workflows.cli import COMMANDS, main
 from unmirage.workflows.config import Config, EvalConfig, parse
 from unmirage.workflows.pipeline import Pipeline
 
@@ -32,7 +34,10 @@ def refusal(*argv):
         (["--record.layers", "1", "4"], "--record.layers 4 is out of range: the model has 0 to 3"),
         (["--sharegpt4v", "absent.json"], "cannot read absent.json"),
         (["--vocabulary", "absent.txt"], "cannot read absent.txt"),
-        (["--reward.backbone", "ViT-Z"], "--reward.backbone ViT-Z was not found"),
+        (
+            ["--rewards", "clip", "--reward.backbone", "ViT-Z"],
+            "--reward.backbone ViT-Z was not found",
+        ),
         (["--sae.k", "0"], "k must be above 0"),
         (["--methods", "vcd:alfa=1"], "method vcd:alfa=1: alfa"),
         (["--methods", "opera"], "there is no method 'opera'"),
@@ -40,6 +45,9 @@ def refusal(*argv):
         (["--methods", "base+vcd"], "joins no other method"),
         (["--methods", "save:layer=9,alpha=1"], "needs layer 9"),
         (["--out", "nowhere://run"], "cannot open nowhere://run"),
+        (["--search.methods", "save+opera"], "cannot search 'opera'"),
+        (["--prompt", "why " * 60_000], "over 200,000 characters"),
+        (["--data", "s3://name:key@bucket/coco"], "in the environment"),
         (["--config", "absent.yaml"], "cannot read absent.yaml"),
     ],
 )
@@ -55,7 +63,8 @@ def test_a_missing_image_or_stage_is_named(sample, tiny_model, tmp_path):
     data = shutil.copytree(sample, tmp_path / "data")
     flags = "--data", data, "--out", tmp_path / "run", "--model", tiny_model("smolvlm")
     assert "run `unmirage sae-train`" in refusal("tune", *flags)
-    (data / "test/000000000020.jpg").unlink()
+    for image in 20, 21:
+        (data / f"test/{image:012}.jpg").unlink()
     assert "000000000020.jpg" in refusal("sae-train", *flags)
 
 
@@ -66,7 +75,9 @@ def test_flags_override_yaml_which_overrides_the_benchmark(tmp_path):
     assert parse(EvalConfig, ["--benchmark", "pope"], "", "").max_new_tokens == 16
     assert parse(EvalConfig, ["--benchmark=pope", "--max-new-tokens=2"], "", "").max_new_tokens == 2
     file.write_text("sae: {kk: 4}")
-    assert "sae.kk" in refusal("run", "--config", file)
+    assert "sae.kk: there is no such setting: did you mean sae.k?" in refusal(
+        "run", "--config", file
+    )
 
 
 def test_caption_writes_rows_in_order_that_score_reads(engine, sample, tmp_path, capsys):
@@ -105,6 +116,7 @@ def test_a_recording_that_the_disk_cannot_hold_is_refused_and_a_budget_picks_ima
     monkeypatch.setattr(Pipeline, "map", lambda *_: pilot)
     monkeypatch.setattr(Place, "free", lambda _: 5000)
     pipeline = Pipeline(Config(tiny_model("smolvlm"), data=sample, out=str(tmp_path / "run")))
+    pipeline.run.begin(pipeline.model, "weights", "model")
 
     def chosen(tokens):
         record = Record(pipeline.model, RecordSettings((1,), tokens=tokens))
@@ -143,3 +155,20 @@ def test_the_default_model_is_guarded_by_its_preset_and_the_lowest_tau_is_the_ba
 
     assert isinstance(row()["score"], float)
     assert row("--method", "guard:tau=-inf")["caption"] == row("--method", "base")["caption"]
+
+
+@pytest.mark.parametrize("command", [[], *([name] for name in COMMANDS)])
+def test_help_imports_nothing_heavy(command):
+    script = "import atexit, sys; atexit.register(lambda: print(*sys.modules, file=sys.stderr))"
+    script += "; from unmirage.workflows.cli import COMMANDS, main; main()"
+    done = subprocess.run([sys.executable, "-c", script, *command, "-h"], capture_output=True)
+    assert (done.returncode, b"usage" in done.stdout) == (0, True)
+    assert not {b"torch", b"ray", b"numpy", b"transformers"} & set(done.stderr.split())
+
+
+def test_the_doctor_reports_each_topic_and_fails_on_a_problem(tiny_model, tmp_path, capsys):
+    main(["doctor", "--model", tiny_model("llava"), "--out", str(tmp_path)])
+    report = capsys.readouterr().out
+    for finding in "torch 2", "models run on", f"{tmp_path} can be written", "by Llava, and its":
+        assert finding in report
+    assert "problem with: model" in refusal("doctor", "--model", tmp_path, "--out", tmp_path)

@@ -1,16 +1,17 @@
-from dataclasses import asdict, replace
+import os
+import time
+from contextlib import nullcontext
+from socket import gethostname
 
 import pytest
 
 from unmirage.actors.cluster import Crew, plan
 from unmirage.actors.pool import Receipt, unfinished
+from unmirage.claim import claim
 from unmirage.errors import UnmirageError
-from unmirage.metrics.chair import ChairScores
 from unmirage.run import Run
-from unmirage.settings import ClusterSettings, ModelSettings, SaeSettings, SearchSettings
+from unmirage.settings import ClusterSettings, ModelSettings, SaeSettings
 from unmirage.storage import Place
-from unmirage.tune.objective import judge
-from unmirage.tune.search import Outcome, pick_recipes
 
 
 @pytest.fixture(params=["{}", "file://{}"])
@@ -75,26 +76,27 @@ def test_a_request_that_the_cluster_cannot_meet_is_refused(settings, device):
         plan([LAPTOP], ClusterSettings(**settings), device)
 
 
-BASE = ChairScores(24, 8, 10, recall=42, words=100, repetition=3, f1=0, captions=200, vocabulary="")
+def test_a_damaged_manifest_or_receipt_means_not_done(run):
+    stage = run.stage("sae")
+    stage.finish({}, seconds=1)
+    (stage.folder / "manifest.json").write(b'{"format": 1, "fi')
+    (stage.folder / "00000.receipt.json").write(b"")
+    assert not stage.done
+    assert unfinished("ab", 2, stage.folder) == {0: "ab"}
 
 
-def outcome(name, images=200, **changes):
-    scores = replace(BASE, **changes)
-    verdict = judge(scores, BASE, SearchSettings())
-    return Outcome({name: {}} if name else {}, images, **asdict(verdict), scores={})
+def test_a_folder_takes_one_command_at_a_time(run):
+    with claim(run.folder), pytest.raises(UnmirageError, match=f"in use by process {os.getpid()}"):
+        claim(run.folder).__enter__()
+    assert not run.folder.names(".claim-*")
 
 
 @pytest.mark.parametrize(
-    "cheat", [{"words": 0, "recall": 0}, {"words": 85}, {"recall": 39.5}, {"repetition": 4.5}]
+    ("host", "age", "taken"), [(gethostname(), 0, True), ("other", 600, True), ("other", 5, False)]
 )
-def test_saying_less_or_looping_never_wins(cheat):
-    outcomes = [outcome(""), outcome("save", chair_s=0, chair_i_distinct=0, **cheat)]
-    assert pick_recipes(outcomes)["tuned"] == {}
-
-
-def test_the_winner_is_the_best_trial_that_saw_every_image():
-    lucky = outcome("save", images=50, chair_s=2)
-    good = outcome("psrd", chair_s=18, chair_i_distinct=5, recall=40.5)
-    assert good.objective == pytest.approx((18 / 24 + 5 / 10) / 2)
-    assert pick_recipes([outcome(""), lucky, good])["tuned"] == {"psrd": {}}
-    assert pick_recipes([outcome(""), outcome("save")])["tuned"] == {}
+def test_a_claim_ends_with_its_process_or_lapses(run, host, age, taken):
+    holder = {"host": host, "pid": os.getpid(), "born": -1, "renewed": time.time() - age}
+    (run.folder / ".claim-earlier").write_json(holder)
+    outcome = nullcontext() if taken else pytest.raises(UnmirageError, match="on other")
+    with outcome, claim(run.folder) as ours:
+        assert run.folder.names(".claim-*") == [ours.name]

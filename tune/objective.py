@@ -1,12 +1,19 @@
-"""Less hallucination is better, unless it comes from saying less or saying it twice."""
+"""Less hallucination is better, unless it comes from saying less, saying it twice, or luck."""
 
 from dataclasses import dataclass
+from statistics import NormalDist, fmean
+from typing import Any
 
-from unmirage.metrics.chair import ChairScores
+from unmirage.methods import Recipe
+from unmirage.metrics.chair import ChairScores, Tally, compare
 from unmirage.settings import SearchSettings
 
 _PENALTY = 0.05
 """For each point past a constraint: as bad as 5% more hallucination."""
+_FLUKES = 0.1
+"""The chance that is left for some trial with no effect to beat the base model."""
+# CHAIR_I is taken over distinct objects, so that repeating a true one gains nothing.
+_LOWERED = "chair_s", "chair_i_distinct"
 
 
 @dataclass(frozen=True)
@@ -15,18 +22,66 @@ class Verdict:
     """Hallucination as a share of the base model's, plus a penalty that guides the search."""
     feasible: bool
     """Only a trial within every constraint can win."""
+    error: float = 0.0
+    """The objective's standard error over images."""
 
 
-def judge(scores: ChairScores, base: ChairScores, limits: SearchSettings) -> Verdict:
-    # CHAIR_I is taken over distinct objects, so that repeating a true one gains nothing.
-    pairs = (scores.chair_s, base.chair_s), (scores.chair_i_distinct, base.chair_i_distinct)
-    relative = 1 + sum((ours - theirs) / max(theirs, 1) for ours, theirs in pairs) / len(pairs)
-    excess = sum(
-        max(0, points)
-        for points in (
-            base.recall - scores.recall - limits.recall_drop,
-            100 * (limits.min_length * base.words - scores.words) / max(base.words, 1),
-            scores.repetition - base.repetition - limits.repetition_rise,
-        )
+@dataclass(frozen=True, kw_only=True)
+class Outcome(Verdict):
+    recipe: Recipe
+    images: int
+    seconds: float
+    scores: dict[str, Any]
+
+
+def judge(ours: Tally, base: Tally, limits: SearchSettings) -> Verdict:
+    errors = {name: span.standard_error for name, span in compare(ours, base).items()}
+    return weigh(ours.scores(), base.scores(), errors, limits)
+
+
+def weigh(
+    scores: ChairScores, base: ChairScores, errors: dict[str, float], limits: SearchSettings
+) -> Verdict:
+    scales = {name: max(getattr(base, name), 1) for name in _LOWERED}
+    change = fmean((getattr(scores, n) - getattr(base, n)) / scales[n] for n in _LOWERED)
+    lost = base.recall - scores.recall - limits.recall_drop
+    shorter = 100 * (limits.min_length * base.words - scores.words) / max(base.words, 1)
+    looping = scores.repetition - base.repetition - limits.repetition_rise
+    penalty = _PENALTY * sum(max(0, points) for points in (lost, shorter, looping))
+    # Recall that only just holds on these images would often fail on others.
+    feasible = max(lost + errors["recall"] / 2, shorter, looping) <= 0
+    return Verdict(1 + change + penalty, feasible, fmean(errors[n] / scales[n] for n in _LOWERED))
+
+
+def pick_recipes(outcomes: list[Outcome]) -> dict[str, Recipe]:
+    """The best of each method, and "tuned". The first outcome is the base model's."""
+    base, *trials = outcomes
+    ranked = sorted(outcomes, key=lambda o: (-o.images, not o.feasible, o.objective))
+    best = {"+".join(outcome.recipe) or "base": outcome.recipe for outcome in reversed(ranked)}
+    # The more trials there were, the further the luckiest one strays.
+    luck = NormalDist().inv_cdf(1 - _FLUKES / max(1, len(trials)))
+    proven = (
+        outcome
+        for outcome in ranked
+        if outcome.images == base.images
+        and outcome.feasible
+        and outcome.objective + luck * outcome.error < base.objective
     )
-    return Verdict(relative + _PENALTY * excess, feasible=excess == 0)
+    return best | {"tuned": next(proven, base).recipe}
+
+
+def front(outcomes: list[Outcome]) -> list[int]:
+    """The trials on every image that no other beats at once in hallucination, recall and time."""
+    costs = {
+        index: (*(o.scores[name] for name in _LOWERED), -o.scores["recall"], o.seconds)
+        for index, o in enumerate(outcomes)
+        if o.images == outcomes[0].images
+    }
+    return [
+        index
+        for index, ours in costs.items()
+        if not any(
+            theirs != ours and all(a <= b for a, b in zip(theirs, ours, strict=True))
+            for theirs in costs.values()
+        )
+    ]

@@ -1,8 +1,7 @@
 """Searches the space with Ray Tune, and picks a winner that the base model has had to lose to."""
 
 import os
-import tempfile
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 from unittest.mock import patch
 
@@ -11,10 +10,10 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
-from unmirage.actors.cluster import Crew
+from unmirage.actors.cluster import Crew, ray_storage
 from unmirage.actors.meter import Meter
 from unmirage.errors import UnmirageError
-from unmirage.methods import Recipe
+from unmirage.tune.objective import Outcome, front, pick_recipes
 from unmirage.tune.trial import Study, Trial
 
 _QUIET = {
@@ -24,41 +23,29 @@ _QUIET = {
 }
 
 
-@dataclass(frozen=True)
-class Outcome:
-    recipe: Recipe
-    images: int
-    objective: float
-    feasible: bool
-    scores: dict[str, Any]
-
-
-def search(study: Study, seed: int, crew: Crew, meter: Meter) -> dict[str, Any]:
-    outcomes, failures = [], []
+def search(study: Study, seconds: float, seed: int, crew: Crew, meter: Meter) -> dict[str, Any]:
+    """`seconds` are those that the base model took."""
+    scores, images = asdict(study.tally(study.base).scores()), len(study.samples)
+    outcomes = [Outcome(1.0, True, recipe={}, images=images, seconds=seconds, scores=scores)]
+    failures = []
     for result in _run_trials(study, seed, crew, meter):
-        recipe = study.space.recipe(result.config)
         if result.error:
-            failures.append({"recipe": recipe, "error": str(result.error).strip().splitlines()[-1]})
-        else:
-            measured = (
-                result.metrics[key] for key in ("images", "objective", "feasible", "scores")
-            )
-            outcomes.append(Outcome(recipe, *measured))
-    if not outcomes:
-        raise UnmirageError(f"every trial failed, the first with: {failures[0]['error']}")
-    base = Outcome({}, len(study.samples), 1.0, True, asdict(study.score(study.base)))
+            error = str(result.error).strip().splitlines()[-1]
+            failures.append({"recipe": result.config, "error": error})
+        elif outcome := result.metrics.get("outcome"):  # time may run out before a first report
+            outcomes.append(outcome)
+    if len(outcomes) == 1:
+        raise UnmirageError(
+            f"every trial failed, the first with: {failures[0]['error']}"
+            if failures
+            else "no trial got through its first images: raise --search.minutes"
+        )
     return {
-        "recipes": pick_recipes([base, *outcomes]),
-        "trials": [asdict(outcome) for outcome in (base, *outcomes)],
+        "recipes": pick_recipes(outcomes),
+        "trials": list(map(asdict, outcomes)),
+        "front": front(outcomes),
         "failures": failures,
     }
-
-
-def pick_recipes(outcomes: list[Outcome]) -> dict[str, Recipe]:
-    """The best of each method, and the best of all as "tuned". The base model comes first."""
-    ranked = sorted(outcomes, key=lambda o: (-o.images, not o.feasible, o.objective))
-    best = {"+".join(outcome.recipe) or "base": outcome.recipe for outcome in reversed(ranked)}
-    return best | {"tuned": ranked[0].recipe}
 
 
 class _CountStoppedAsDone(tune.Callback):
@@ -70,21 +57,23 @@ class _CountStoppedAsDone(tune.Callback):
 
 
 def _run_trials(study: Study, seed: int, crew: Crew, meter: Meter) -> list[Any]:
-    space, images = study.space, len(study.samples)
+    space, settings, images = study.space, study.settings, len(study.samples)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
+    # Earlier trials are replayed from their captions, which brings the searcher back to its state.
+    noted = study.noted()
+    fresh = [point for point in space.starting_points(settings.most_trials) if point not in noted]
     searcher = OptunaSearch(
         space,
         metric="objective",
         mode="min",
-        sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=4),
-        points_to_evaluate=space.starting_points(),
+        sampler=optuna.samplers.TPESampler(seed=seed + len(noted), n_startup_trials=4),
+        points_to_evaluate=noted + fresh,
     )
     stopper = ASHAScheduler(
         time_attr="images", max_t=images, grace_period=study.rungs[0], reduction_factor=2
     )
     trial = tune.with_parameters(Trial, study=study, meter=meter)
-    # Tune's own state is pickled, so it stays out of the run.
-    with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ, _QUIET):
+    with ray_storage(study.folder, crew) as storage, patch.dict(os.environ, _QUIET):
         tuner = tune.Tuner(
             tune.with_resources(trial, {"cpu": crew.cpus, "gpu": crew.gpus}),
             tune_config=tune.TuneConfig(
@@ -92,15 +81,17 @@ def _run_trials(study: Study, seed: int, crew: Crew, meter: Meter) -> list[Any]:
                 mode="min",
                 search_alg=searcher,
                 scheduler=stopper,
-                num_samples=space.settings.trials,
+                num_samples=settings.most_trials or -1,
+                time_budget_s=settings.minutes and 60 * settings.minutes,
                 max_concurrent_trials=crew.workers,
                 reuse_actors=True,
             ),
             run_config=tune.RunConfig(
-                storage_path=scratch,
+                **storage,
                 verbose=0,
                 callbacks=[_CountStoppedAsDone(meter, images)],
                 checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                failure_config=tune.FailureConfig(max_failures=1),  # its machine may have gone
             ),
         )
         return list(tuner.fit())

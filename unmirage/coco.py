@@ -5,7 +5,6 @@ pycocotools would keep every mask and an index of them, gigabytes that no metric
 
 from collections import defaultdict
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeVar
 
 import msgspec
@@ -13,12 +12,13 @@ import msgspec
 from unmirage.errors import UnmirageError
 from unmirage.records import by_id, normal_id, read_text, some_of
 from unmirage.samples import Sample
+from unmirage.storage import Location, Place
 
 T = TypeVar("T")
 
 
-def is_coco(root: Path) -> bool:
-    return bool(_split_names(root))
+def is_coco(root: Location) -> bool:
+    return bool(_split_names(Place.at(root)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,10 +30,10 @@ class _Split:
 class Coco:
     """Reads a split's annotations on first use, and once."""
 
-    def __init__(self, root: Path, only: str | None = None) -> None:
+    def __init__(self, root: Location, only: str | None = None) -> None:
         """With `only`, the other splits are never opened."""
-        self.root = root.resolve()
-        self.splits = _split_names(root)
+        self.root = Place.at(root)
+        self.splits = _split_names(self.root)
         self._loaded: dict[str, _Split] = {}
         if not self.splits:
             raise UnmirageError(f"{root} is no COCO root: it has no annotations/instances_*.json")
@@ -78,22 +78,22 @@ class Coco:
         except KeyError as error:
             problem = f"it lacks the image or category {error}"
             raise UnmirageError(f"{path} is not in COCO's format: {problem}") from error
-        folder = str(self.root / split)
+        folder = self.root / split
         samples = [
-            Sample(key, f"{folder}/{files[key]}", tuple(captions[key]), tuple(objects[key]))
+            Sample(key, (folder / files[key]).uri, tuple(captions[key]), tuple(objects[key]))
             for key in sorted(files, key=lambda key: (len(key), key))  # numeric order
         ]
         return _Split(samples, list(names.values()))
 
 
-def _split_names(root: Path) -> tuple[str, ...]:
-    files = root.glob("annotations/instances_*.json")
-    return tuple(sorted(file.stem.removeprefix("instances_") for file in files))
+def _split_names(root: Place) -> tuple[str, ...]:
+    files = (root / "annotations").names("instances_*.json")
+    return tuple(file.removeprefix("instances_").removesuffix(".json") for file in files)
 
 
-def _decode(path: Path, kind: type[T]) -> T:
+def _decode(path: Place, kind: type[T]) -> T:
     try:
-        return msgspec.json.decode(read_text(path), type=kind)
+        return msgspec.json.decode(read_text(path.on_disk()), type=kind)
     except msgspec.DecodeError as error:
         raise UnmirageError(f"{path} is not in COCO's format: {error}") from error
 

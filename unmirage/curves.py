@@ -2,10 +2,12 @@
 
 import tempfile
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from torch import Tensor
 
+from unmirage.errors import DamagedError
 from unmirage.storage import Place
 
 CURVES = "curves.json"
@@ -18,7 +20,7 @@ class Curves:
     def __init__(self, folder: Place) -> None:
         self.folder = folder
         self.points: dict[str, list[list[float]]] = {}
-        if (folder / CURVES).exists():
+        with suppress(FileNotFoundError, DamagedError):
             self.points = (folder / CURVES).read_json()
 
     def add(self, step: int, steps: int, values: Mapping[str, Tensor]) -> None:

@@ -7,3 +7,7 @@ class UnmirageError(Exception):
 
 class ImageError(UnmirageError):
     """A file that cannot be read as an image."""
+
+
+class DamagedError(UnmirageError):
+    """A stored file that has been cut short or overwritten."""

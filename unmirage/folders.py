@@ -7,18 +7,21 @@ from pathlib import Path
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif", ".tiff")
 
 
-def image_files(folder: Path) -> list[Path]:
-    """Sorted, and without hidden files. Links are followed, as splits often lie on another disk."""
-    return sorted(_walk(folder, above=frozenset()))
+def is_image(name: str) -> bool:
+    """Whether the relative path `name` is an image's, and not hidden."""
+    return name.lower().endswith(IMAGE_SUFFIXES) and "/." not in f"/{name}"
 
 
-def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
+def image_names(folder: Path) -> list[str]:
+    """Relative paths, sorted. Links are followed, as splits often lie on another disk."""
+    return sorted(_walk(folder, "", above=frozenset()), key=lambda name: name.split("/"))
+
+
+def _walk(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
     if (real := folder.resolve()) in above:  # a link back up the tree
         return
     for entry in list(os.scandir(folder)):
-        if entry.name.startswith("."):
-            continue
-        if entry.is_dir():
-            yield from _walk(Path(entry.path), above | {real})
-        elif entry.name.lower().endswith(IMAGE_SUFFIXES):
-            yield Path(entry.path)
+        if entry.is_dir() and not entry.name.startswith("."):
+            yield from _walk(Path(entry.path), f"{prefix}{entry.name}/", above | {real})
+        elif is_image(entry.name):
+            yield prefix + entry.name

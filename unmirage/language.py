@@ -1,6 +1,7 @@
 """Words and their parts of speech, from a tokenizer and a lexicon that need no download."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
@@ -19,6 +20,16 @@ _ABSTRACT_NOUNS = """
 _ABSTRACT = frozenset(_ABSTRACT_NOUNS.split())
 _BEFORE_NOUNS = "PRP$", "POS", "JJ"
 _LINKS = frozenset({"be", "is", "has", "have", "does", "appear", "appears", "seem", "seems"})
+_PLURAL = re.compile(r"(?<=ss|ch|sh)es$|(?<!s)s$")
+_HEDGE = re.compile(
+    r"\b(such as|likely|possibly|perhaps|probably|might|may|could|(appear|seem)s? to be"
+    r"|suggest\w*|indicat\w*|typical\w*)\b[^.!?\n]*$"
+)
+_PEOPLE = re.compile(
+    r"\b(people|(wo)?m[ae]n|child(ren)?|s?he|his|her|wearing|dressed"
+    r"|(person|individual|adult|boy|girl|kid|pedestrian|spectator|player)s?)\b",
+    re.IGNORECASE,
+)
 
 
 class Word(NamedTuple):
@@ -43,9 +54,15 @@ class Thing(NamedTuple):
     plural: bool
 
     @property
+    def with_article(self) -> str:
+        return (
+            self.name if self.plural else f"{'an' if self.name[0] in 'aeiou' else 'a'} {self.name}"
+        )
+
+    @property
     def kind(self) -> str:
         """The same for "chairs" and "a kitchen chair"."""
-        return self.name.rpartition(" ")[2].removesuffix("s")
+        return _PLURAL.sub("", self.name.rpartition(" ")[2])
 
 
 @lru_cache(maxsize=4096)
@@ -67,6 +84,21 @@ def things(text: str) -> list[Thing]:
         Thing(" ".join(word.text.lower() for word in run[-2:]), run[-1].end, run[-1].tag[-1] == "S")
         for run in runs
     ]
+
+
+def listing(named: Sequence[Thing]) -> str:
+    """As in "a cup, chairs and an oven"."""
+    names = [thing.with_article for thing in named]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def names_people(text: str) -> bool:
+    return bool(_PEOPLE.search(text))
+
+
+def is_hedged(before: str) -> bool:
+    """Whether what comes after `before` is a guess or an example, more than a sighting."""
+    return bool(_HEDGE.search(before))
 
 
 def names_something(text: str) -> bool:

@@ -5,7 +5,7 @@ import sys
 from tqdm import tqdm
 
 
-def progress_bar(title: str, total: int, unit: str, done: int = 0) -> tqdm:
+def progress_bar(title: str, total: int | None, unit: str, done: int = 0) -> tqdm:
     return tqdm(
         desc=f"{title:<16}",
         total=total,
@@ -17,3 +17,8 @@ def progress_bar(title: str, total: int, unit: str, done: int = 0) -> tqdm:
         miniters=0,
         dynamic_ncols=True,
     )
+
+
+def say(message: str) -> None:
+    """On standard error, which leaves standard output to a command's result."""
+    print(message, file=sys.stderr, flush=True)

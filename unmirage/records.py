@@ -1,9 +1,11 @@
 """The one reader of JSON and JSON Lines, and the checks that join files by id."""
 
+import codecs
 import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,6 +19,7 @@ MAX_BYTES = 4 * 2**30
 
 ID_FIELDS = ("question_id", "id", "image_id", "image")
 
+_PEEK = 4096
 _NOT_BLANK = re.compile(r"\S")
 _NUMBER = re.compile(r"0*(\d+)(?:\.0)?")
 _COCO_FILE = re.compile(r"(?:.*[/\\])?(?:COCO_[a-z]+\d{4}_)?(\d{12})(?:\.[a-z]+)?", re.IGNORECASE)
@@ -30,6 +33,12 @@ class Record:
     fields: Mapping[str, Any]
     where: str
     """The file and row, for messages."""
+
+    @classmethod
+    def of(cls, value: Any, where: str) -> "Record":
+        if not isinstance(value, dict):
+            raise UnmirageError(f"{where}: expected an object, not {value!r:.40}")
+        return cls(value, where)
 
     def has(self, *names: str) -> bool:
         return any(name in self.fields for name in names)
@@ -77,10 +86,16 @@ def normal_id(value: str | float) -> str:
 
 
 def read_text(path: Path) -> str:
+    with _reading(path):
+        return path.read_text(encoding="utf-8-sig")
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise UnmirageError(f"{path} is over the limit of {MAX_BYTES // 2**30} GiB: split it")
-        return path.read_text(encoding="utf-8-sig")
+        yield
     except OSError as error:
         raise UnmirageError(f"cannot read {path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
@@ -107,10 +122,25 @@ def read_records(path: Path) -> list[Record]:
             return [_entry(path, key, value) for key, value in _not_empty(path, entries).items()]
         case rows:
             pass
-    return [_row(path, number, row) for number, row in enumerate(_not_empty(path, rows), 1)]
+    return list(_numbered(path, _not_empty(path, rows)))
 
 
-def by_id(pairs: Iterable[tuple[str, T]], source: Path | str) -> dict[str, T]:
+def stream_records(path: Path) -> Iterator[Record]:
+    """The rows of a JSON list or of JSON Lines, for a file that is too large to hold."""
+    import ijson
+
+    with _reading(path), path.open("rb") as file:
+        start = file.read(_PEEK)
+        file.seek(len(start) - len(start := start.removeprefix(codecs.BOM_UTF8)))
+        level = "item" if start.lstrip().startswith(b"[") else ""
+        try:
+            yield from _numbered(path, ijson.items(file, level, multiple_values=True))
+        except ijson.JSONError as error:
+            problem = str(error).partition("\n")[0]
+            raise UnmirageError(f"{path} is not JSON or JSON Lines in UTF-8: {problem}") from error
+
+
+def by_id(pairs: Iterable[tuple[str, T]], source: object) -> dict[str, T]:
     """A dict that refuses to let one row overwrite another."""
     pairs = list(pairs)
     if len(rows := dict(pairs)) < len(pairs):
@@ -148,10 +178,8 @@ def _not_empty(path: Path, rows: T) -> T:
     return rows
 
 
-def _row(path: Path, number: int, row: Any) -> Record:
-    if not isinstance(row, dict):
-        raise UnmirageError(f"{path}, row {number}: expected an object, not {row!r:.40}")
-    return Record(row, f"{path}, row {number}")
+def _numbered(path: Path, rows: Iterable[Any]) -> Iterator[Record]:
+    return (Record.of(row, f"{path}, row {number}") for number, row in enumerate(rows, 1))
 
 
 def _entry(path: Path, key: str, value: Any) -> Record:

@@ -6,7 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from unmirage.metrics.chair import compare, cut_to_length, tally, wilcoxon
-from unmirage.metrics.vocabulary import Vocabulary
+from unmirage.metrics.vocabulary import Reader
 from unmirage.reward.phases import is_broken
 from unmirage.run import Stage
 
@@ -17,7 +17,7 @@ Results = dict[str, dict[str, Any]]
 def chair_table(
     captions: Mapping[str, Mapping[str, str]],
     truth: Mapping[str, frozenset[str]],
-    vocabulary: Vocabulary,
+    vocabulary: Reader,
 ) -> Results:
     """`captions` go by method, "base" among them, and then by image."""
     base = tally(captions["base"], truth, vocabulary)

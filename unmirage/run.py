@@ -3,11 +3,12 @@
 import hashlib
 import json
 import re
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
-from unmirage.errors import UnmirageError
+from unmirage.errors import DamagedError, UnmirageError
 from unmirage.settings import ModelSettings
 from unmirage.storage import Place
 
@@ -16,7 +17,7 @@ FORMAT = 1
 _COMMANDS = {
     "features": "sae-train",
     "sae": "sae-train",
-    "reward": "reward-train",
+    "reward": "reward-train --rewards clip",
     "head": "reward-train",
     "search": "tune",
     "vti": "eval --methods vti --data COCO",
@@ -24,8 +25,10 @@ _COMMANDS = {
 
 
 def digest(value: Any) -> str:
-    plain = json.dumps(value, sort_keys=True, default=asdict)
-    return hashlib.sha256(plain.encode()).hexdigest()[:16]
+    hashed = hashlib.sha256()
+    for piece in json.JSONEncoder(sort_keys=True, default=asdict).iterencode(value):
+        hashed.update(piece.encode())  # a piece at a time, as the whole may be gigabytes
+    return hashed.hexdigest()[:16]
 
 
 def stage_name(title: str) -> str:
@@ -45,7 +48,9 @@ class Stage:
         """Whether it finished, and every file that it then had is still whole."""
         if not (self.folder / "manifest.json").exists():
             return False
-        return self._manifest()["files"].items() <= self.folder.sizes().items()
+        with suppress(DamagedError):
+            return self._manifest()["files"].items() <= self.folder.sizes().items()
+        return False
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -71,7 +76,7 @@ class Stage:
         (self.folder / "manifest.json").write_json(manifest | {"summary": summary, "files": files})
 
     def _manifest(self) -> dict[str, Any]:
-        return _read_versioned(self.folder / "manifest.json")
+        return read_versioned(self.folder / "manifest.json")
 
 
 @dataclass(frozen=True)
@@ -137,10 +142,10 @@ class Run:
         return Stage(name, key, self.folder / name / key)
 
     def _index(self) -> dict[str, Any]:
-        return _read_versioned(self.folder / "run.json")
+        return read_versioned(self.folder / "run.json")
 
 
-def _read_versioned(place: Place) -> dict[str, Any]:
+def read_versioned(place: Place) -> dict[str, Any]:
     content = place.read_json()
     if content.get("format") != FORMAT:
         raise UnmirageError(

@@ -1,13 +1,22 @@
 """Every setting, frozen, typed and documented once. Flags and YAML keys derive from these."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from unmirage.errors import UnmirageError
 
 RewardName = Literal["clip", "untuned", "residual", "ask", "cascade"]
+
+
+MAX_PROMPT_CHARACTERS = 200_000
+
+
+def require_short(prompt: str) -> None:
+    """Before it is tokenized. The model's own limit, in tokens, comes after."""
+    if len(prompt) > MAX_PROMPT_CHARACTERS:
+        raise UnmirageError(f"a prompt has over {MAX_PROMPT_CHARACTERS:,} characters: shorten it")
 
 
 class Settings:
@@ -51,6 +60,7 @@ class ModelSettings(Settings):
 
     def __post_init__(self) -> None:
         self.require_positive("max_new_tokens", "max_pixels", "batch_size")
+        require_short(self.system_prompt + self.prompt)
 
     def outcome(self) -> dict[str, Any]:
         """The settings that change what given weights compute."""
@@ -273,15 +283,36 @@ class AnalysisSettings(Settings):
 
 
 @dataclass(frozen=True)
-class SearchSettings(Settings):
-    """The search for layer, α and τ."""
+class Range(Settings):
+    low: float
+    high: float
+    log: bool = False
 
-    trials: int = 6
-    """Settings tried, besides the base model."""
-    alpha: tuple[float, float] = (0.03, 0.4)
-    """The range of steering strengths, as shares of the layer's median norm."""
-    rejected: tuple[float, float] = (0.05, 0.3)
-    """The range of τ, as the shares of held-out phases that it would reject."""
+    def __post_init__(self) -> None:
+        if not self.low <= self.high or (self.log and self.low <= 0):
+            raise UnmirageError(f"cannot search from {self.low} to {self.high}")
+
+
+Axis = Range | tuple[bool | int | float | str, ...]
+"""The values that one setting may take."""
+
+
+@dataclass(frozen=True)
+class SearchSettings(Settings):
+    """The search for layer, feature, α and τ."""
+
+    methods: tuple[str, ...] = ()
+    """Such as guard, save+psrd or vcd. By default those that the run has trained for."""
+    trials: int | None = None
+    """Settings tried, besides the base model. By default 6, or as many as the minutes allow."""
+    minutes: float | None = None
+    """Stop searching after this long."""
+    alpha: tuple[float, float] | None = None
+    """The range of SAVE's strength, as shares of the layer's median norm."""
+    rejected: tuple[float, float] | None = None
+    """The range of τ, as the shares of held-out self-labels that it would reject."""
+    space: dict[str, dict[str, Axis]] = field(default_factory=dict)
+    """Ranges and lists of values for any setting, by method. YAML only."""
     recall_drop: float = 2.0
     """The points of recall that a winner may lose against the base model."""
     min_length: float = 0.9
@@ -290,11 +321,17 @@ class SearchSettings(Settings):
     """The points of repeated 4-grams that a winner may gain."""
 
     def __post_init__(self) -> None:
-        self.require_positive("trials")
-        if not 0 < self.alpha[0] <= self.alpha[1]:
+        self.require_positive("trials", "minutes")
+        if self.alpha and not 0 < self.alpha[0] <= self.alpha[1]:
             raise UnmirageError("--search.alpha takes a low and a high value, both above 0")
-        if not 0 <= self.rejected[0] <= self.rejected[1] <= 1:
+        if self.rejected and not 0 <= self.rejected[0] <= self.rejected[1] <= 1:
             raise UnmirageError("--search.rejected takes a low and a high share, from 0 to 1")
+        if any(axis == () for axes in self.space.values() for axis in axes.values()):
+            raise UnmirageError("search.space has a setting with no values")
+
+    @property
+    def most_trials(self) -> int | None:
+        return self.trials or (None if self.minutes else 6)
 
 
 @dataclass(frozen=True)

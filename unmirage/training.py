@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, distributed, nn
 
 from unmirage.curves import Curves
-from unmirage.errors import UnmirageError
+from unmirage.errors import DamagedError, UnmirageError
 from unmirage.hardware import keep_freed_memory, memory_bound_by
 from unmirage.storage import Place
 
@@ -109,7 +109,9 @@ def fit(
             learner.constrain()
         if curves:
             curves.add(step, learner.steps, {"loss": total, **learner.gauges})
-        if team.rank == 0 and time.monotonic() - saved >= checkpoint_seconds:
+        due = team.rank == 0 and time.monotonic() - saved >= checkpoint_seconds
+        # Weights go bad a step before the loss shows it.
+        if due and all(parameter.isfinite().all() for parameter in trained):
             _save(learner, optimizer, step + 1, checkpoint)
             saved = time.monotonic()
             if curves:
@@ -129,9 +131,10 @@ def _save(learner: nn.Module, optimizer: torch.optim.Optimizer, step: int, place
 
 
 def _restore(learner: nn.Module, optimizer: torch.optim.Optimizer, place: Place) -> int:
-    if not place.exists():
+    try:
+        tensors = place.read_tensors()
+    except (FileNotFoundError, DamagedError):
         return 0
-    tensors = place.read_tensors()
     if not learner.state_dict().keys() <= tensors.keys():  # another model's, so of no use
         return 0
     learner.load_state_dict({name: tensors.pop(name) for name in learner.state_dict()})

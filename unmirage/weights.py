@@ -38,6 +38,10 @@ class Checkpoint:
             return str(self._home)
         return f"{self.name.partition('@')[0]}@{self._home.name}"
 
+    @property
+    def downloaded(self) -> bool:
+        return any(self._home.glob("*.safetensors"))
+
     @cached_property
     def folder(self) -> Path:
         """Downloads the weights, which are not needed to refuse a model."""

@@ -1,12 +1,10 @@
 """PSRD's analyses: where captions go wrong, the labels, the rewards, and the price of τ."""
 
-import numpy as np
-
 from unmirage.analysis import Row, figures
 from unmirage.analysis.dynamics import against_penalty, dynamics, label_quality, scored, separation
 from unmirage.analysis.rewards import ALPHAS, Audit, Penalty
 from unmirage.methods import Recipe
-from unmirage.methods.kit import REWARD_STAGES
+from unmirage.methods.kit import REWARD_STAGES, tau_rejecting
 from unmirage.results import Results
 from unmirage.settings import RewardName
 from unmirage.workflows.analysis import Analysis, captions_of
@@ -21,9 +19,8 @@ def analyze_psrd(analysis: Analysis) -> Row:
     methods = {name: reward for name, reward in _METHODS.items() if reward in rewards}
     recipes: dict[str, Recipe] = {}
     for name in settings.swept:
-        percentiles = run.finished(*REWARD_STAGES[_METHODS[name]]).summary["percentiles"]
         for share in settings.rejected:
-            tau = round(float(np.interp(100 * share, range(101), percentiles)), 2)
+            tau = tau_rejecting(share, _METHODS[name], run)
             recipes[f"{name}:tau={tau}"] = {name: {"tau": tau}}
     some = analysis.captioned[: settings.inspected]
     rows, stages = analysis.measure(

@@ -7,8 +7,9 @@ from tqdm import tqdm
 from unmirage.actors.tasks import Record
 from unmirage.datasets.splits import choose
 from unmirage.errors import UnmirageError
+from unmirage.progress import say
 from unmirage.samples import Sample
-from unmirage.workflows.pipeline import Pipeline, say
+from unmirage.workflows.pipeline import Pipeline
 
 _PILOT_IMAGES = 64
 

@@ -1,55 +1,83 @@
-"""Captions images in this process, with no Ray."""
+#!/usr/bin/env python
+"""Captions images: in this process, or with --ray on every GPU of a cluster."""
 
-import sys
 from functools import partial
+from pathlib import Path
 
 from unmirage.engine.engine import Engine
-from unmirage.engine.method import Greedy
 from unmirage.engine.scene import Scene
 from unmirage.errors import UnmirageError
 from unmirage.images import find_images, image_key
-from unmirage.methods import build
+from unmirage.methods import Recipe, build, is_guarded
 from unmirage.methods.kit import Kit
 from unmirage.methods.names import recipe_named
-from unmirage.methods.packs import run_or_preset
+from unmirage.methods.packs import default_method, run_or_preset
+from unmirage.progress import say
+from unmirage.reward.check import doubt_of
+from unmirage.run import Run
+from unmirage.storage import Place
+from unmirage.workflows.cli import script
 from unmirage.workflows.config import CaptionConfig
-from unmirage.workflows.rows import Row, doubt_of, require_writable, write_rows
+from unmirage.workflows.rows import Row, out_file, write_rows
 
 
 def main(config: CaptionConfig) -> None:
     if not config.images:
         raise UnmirageError("name the images or folders to caption")
+    run = run_or_preset(config.run, config.vlm)
+    recipe = recipe_named(config.method or default_method(run, config.vlm, say), run)
+    if config.phases and not is_guarded(recipe):
+        raise UnmirageError("--phases needs a method that judges them: guard or psrd")
+    (on_ray if config.ray else here)(config, run, recipe)
+
+
+def here(config: CaptionConfig, run: Run | None, recipe: Recipe) -> None:
+    if any(source.endswith(".parquet") for source in config.images):
+        raise UnmirageError("a Parquet set is captioned as a job: add --ray and --out FOLDER")
     images = [
-        (str(source / sample.id if source.is_dir() else source), sample)
+        (shown(source, sample.id), sample)
         for source in config.images
         for sample in find_images(source)
-    ]
-    run = run_or_preset(config.run, config.vlm)
-    if run is None and config.method is None:
-        print(
-            f"unmirage: these captions are unguarded, as {config.model} has no preset. Make one "
-            "with `unmirage run` and give it as --run, or use --method guard:reward=ask",
-            file=sys.stderr,
-        )
-    recipe = recipe_named(config.method or ("tuned" if run else "base"), run)
-    require_writable(config.out)
-
-    engine = Engine(config.vlm)
+    ][: config.limit]
+    out, engine = out_file(config.out), Engine(config.vlm)
     method = build(recipe, Kit(engine, run))
-    guarded = not isinstance(method.policy, Greedy)
-    if config.phases and not guarded:
-        raise UnmirageError("--phases needs a method that judges them: guard or psrd")
 
     async def caption(scene: Scene, name: str, key: str) -> Row:
         answer = await method.answer(scene)
         row = {"image": name, "image_id": image_id(key), "caption": answer.text}
-        return row | doubt_of(answer.phases, config.phases) if guarded else row
+        return row | doubt_of(answer.phases, config.phases) if is_guarded(recipe) else row
 
     jobs = ((sample.path, partial(caption, name=name, key=sample.id)) for name, sample in images)
-    write_rows("caption", engine.stream(jobs, method.rows), len(images), config.out)
+    write_rows("caption", engine.stream(jobs, method.rows), len(images), out)
+
+
+def on_ray(config: CaptionConfig, run: Run | None, recipe: Recipe) -> None:
+    # Ray takes seconds to import.
+    from unmirage.actors.jobs import CaptionRows
+    from unmirage.datasets.tables import Columns, find_rows
+    from unmirage.workflows.job import out_folder, run_job
+
+    if len(config.images) > 1:
+        raise UnmirageError("--ray takes one folder or Parquet set, as rows are keyed within it")
+    source, out = Place.at(config.images[0]), out_folder(config)
+    root = Place.at(config.image_root) if config.image_root else None
+    columns = Columns(config.image_column, config.id_column, root)
+    task = CaptionRows(config.vlm, columns, run, out, recipe, config.phases, config.prompt_column)
+    run_job(task, find_rows(source, columns), source, config)
+
+
+def shown(source: str, name: str) -> str:
+    """An image's path, starting as the user wrote it."""
+    if "://" in source:
+        return source if Place(source).name == name else (Place.at(source) / name).uri
+    return str(Path(source, name) if Path(source).is_dir() else Path(source))
 
 
 def image_id(name: str) -> int | str:
     """The number in a COCO file name, and otherwise the path within the folder given."""
     key = image_key(name)
     return int(key) if key.isdecimal() else name
+
+
+if __name__ == "__main__":
+    script("caption")

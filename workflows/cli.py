@@ -11,14 +11,18 @@ COMMANDS = {
     "run": "every stage, from images to a tuned and tested decoder",
     "sae-train": "record residuals, fit an SAE for each layer and rank its features",
     "reward-train": "have the model label what it wrote, and fit the rewards to that",
-    "tune": "search layer, α and τ against CHAIR on the tune split",
+    "tune": "search layer, feature, α and τ against CHAIR on the tune split",
     "eval": "score methods beside the base model, on the test split or on a benchmark",
     "analyze": "both papers' analyses of a run, as figures, on the tune split",
-    "caption": "caption images, without Ray",
-    "check": "find the doubtful phases in anyone's captions, without Ray",
+    "caption": "caption images, here or as a job on a cluster",
+    "check": "find the doubtful phases in anyone's captions",
     "pack": "cut a run down to a small folder that holds all that decoding needs",
     "export": "write a run's SAEs in SAELens's format",
     "score": "score saved answers against a benchmark, without a model",
+    "report": "write a run's report.html, and its tables as Markdown and CSV",
+    "reproduce": "run a paper's table, and print its figures beside the measured ones",
+    "fetch": "get COCO, the benchmarks' files, ShareGPT4V's records and the published SAEs",
+    "doctor": "report devices, precision, disk, cluster and models",
     "demo": "every stage on a small built-in sample",
 }
 
@@ -48,7 +52,7 @@ def script(command: str) -> None:
 
 def _dispatch(command: str, argv: Sequence[str]) -> None:
     module = f"unmirage.workflows.{command.replace('-', '_')}"
-    if command in ("score", "export", "pack"):
+    if command in ("score", "export", "pack", "report", "reproduce", "fetch", "doctor"):
         import_module(module).main(argv)
         return
     from unmirage.workflows.config import CONFIGS, Config, parse

@@ -13,7 +13,7 @@ from unmirage.workflows.summary import console
 
 def main(config: DemoConfig) -> None:
     write_sample(sample := cache_folder() / "sample")
-    finished = run.main(replace(config, data=config.data or sample))
+    finished = run.main(replace(config, data=config.data or str(sample)))
 
     results = (finished.folder / "results.json").read_json()["methods"]
     # On five images the search often keeps the base model, which would leave nothing to compare.

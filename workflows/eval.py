@@ -5,15 +5,21 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
 
 from unmirage.actors.tasks import Respond
 from unmirage.errors import UnmirageError
 from unmirage.methods import Recipe, learnt_from
 from unmirage.methods.names import recipe_named
-from unmirage.metrics.benchmark import load
+from unmirage.metrics.benchmark import Benchmark, load
 from unmirage.metrics.captioning import Chair
 from unmirage.metrics.chair import truth_of
+from unmirage.metrics.vocabulary import Reader
 from unmirage.metrics.yes_no import shifts
+from unmirage.progress import say
+from unmirage.report import gallery
+from unmirage.report.page import write_report
 from unmirage.results import Results, chair_table, costs
 from unmirage.run import FORMAT, stage_name
 from unmirage.samples import Question, Sample
@@ -21,6 +27,7 @@ from unmirage.workflows.cli import script
 from unmirage.workflows.config import EvalConfig
 from unmirage.workflows.pipeline import TRAINING, Pipeline
 from unmirage.workflows.summary import print_results
+from unmirage.workflows.unlabelled import judged
 from unmirage.workflows.vti_train import vti_train
 
 Answers = dict[str, dict[str, str]]
@@ -28,20 +35,36 @@ Answers = dict[str, dict[str, str]]
 
 
 def evaluate(pipeline: Pipeline) -> Results:
-    """CHAIR on the test split."""
-    samples, vocabulary = pipeline.splits.test, pipeline.vocabulary
-    questions = [Question(sample.id, sample.path, pipeline.model.prompt) for sample in samples]
-    truth = {sample.id: truth_of(sample, vocabulary) for sample in samples}
-    return compare(pipeline, "test", questions, lambda texts: chair_table(texts, truth, vocabulary))
+    """CHAIR on the test split, by its labels or else by a model's."""
+    splits = pipeline.held_out_splits
+    questions = [Question(sample.id, sample.path, pipeline.model.prompt) for sample in splits.test]
+
+    def score(answers: Answers) -> Results:
+        reader: Reader
+        if splits.labelled:
+            reader = pipeline.vocabulary
+            truth = {sample.id: truth_of(sample, pipeline.vocabulary) for sample in splits.test}
+        else:
+            truth, reader = judged(pipeline, "test-judge", splits.test, answers.values())
+        gallery.keep(pipeline.run, splits.test, answers, truth, reader)
+        return chair_table(answers, truth, reader)
+
+    return compare(pipeline, "test", questions, score)
 
 
-def evaluate_benchmark(pipeline: Pipeline, config: EvalConfig) -> Results:
+def load_benchmark(config: EvalConfig, images: Path) -> tuple[Benchmark[Any, Any], list[Question]]:
     if config.benchmark is None or config.truth is None:
         raise UnmirageError("--benchmark and --truth go together")
     benchmark = load(config.benchmark, config.truth, config)
-    questions = benchmark.questions(pipeline.data)
+    questions = benchmark.questions(images)
     if isinstance(benchmark, Chair):
         questions = [replace(question, text=config.prompt) for question in questions]
+    return benchmark, questions
+
+
+def evaluate_benchmark(pipeline: Pipeline, config: EvalConfig) -> Results:
+    benchmark, questions = load_benchmark(config, pipeline.data_on_disk)
+    truth = benchmark.source
 
     def score(answers: Answers) -> Results:
         if isinstance(benchmark, Chair):
@@ -53,10 +76,8 @@ def evaluate_benchmark(pipeline: Pipeline, config: EvalConfig) -> Results:
         return table
 
     # POPE's three files share their ids, so the benchmark's name alone would mix them up.
-    variant = config.pope_kind if config.benchmark == "pope" and config.truth.is_dir() else None
-    title = "-".join(
-        filter(None, [config.benchmark, config.truth.resolve().stem, config.split, variant])
-    )
+    variant = config.pope_kind if config.benchmark == "pope" and truth.is_dir() else None
+    title = "-".join(filter(None, [config.benchmark, truth.resolve().stem, config.split, variant]))
     return compare(pipeline, title, questions, score, leave_out_seen=config.partial)
 
 
@@ -89,9 +110,12 @@ def compare(
         }
     )
     stages = {name: done[labels[firsts[repr(recipe)]]] for name, recipe in recipes.items()}
+    # An image may have been unreadable for only some of the methods.
+    skipped = {image for stage in stages.values() for image in stage.summary["skipped"]}
     answers = {}
     for name, label in labels.items():
-        answers[name] = {asked[r["id"]][r["turn"]].id: r["text"] for r in stages[name].rows()}
+        rows = (row for row in stages[name].rows() if row["id"] not in skipped)
+        answers[name] = {asked[row["id"]][row["turn"]].id: row["text"] for row in rows}
         lines = (json.dumps({"id": key, "answer": text}) for key, text in answers[name].items())
         (run.folder / "answers" / f"{label}.jsonl").write("\n".join([*lines, ""]).encode())
 
@@ -104,6 +128,7 @@ def compare(
     results = {"format": FORMAT, "methods": methods, "settings": asdict(pipeline.model)}
     file = "results.json" if title == "test" else f"results-{title}.json"
     (run.folder / file).write_json(results | {"ids": list(answers["base"])})
+    say(f"The report is {write_report(run)}")
     return methods
 
 

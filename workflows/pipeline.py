@@ -1,23 +1,27 @@
 """What the workflow scripts are written in: checked inputs, and stages that run only once."""
 
-import sys
 import time
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+from urllib.parse import urlsplit
 
+from unmirage import provenance
 from unmirage.actors import pool
 from unmirage.actors.cluster import Crew, connect
 from unmirage.actors.meter import Meter
 from unmirage.actors.train import PERCENT, train
-from unmirage.datasets.splits import Splits, describe, load_splits
+from unmirage.claim import claim
+from unmirage.datasets.builtin import write_sample
+from unmirage.datasets.splits import Splits, describe, load_splits, require_few_skipped
 from unmirage.errors import UnmirageError
 from unmirage.families import family_of
 from unmirage.images import image_key
 from unmirage.metrics.vocabulary import Vocabulary, vocabulary_for
+from unmirage.progress import say
 from unmirage.records import some_of
 from unmirage.run import Run, Stage
 from unmirage.samples import Sample
@@ -27,7 +31,6 @@ from unmirage.training import Learner
 from unmirage.weights import Checkpoint
 from unmirage.workflows.config import Config
 
-MAX_SKIPPED_SHARE = 0.05
 TRAINING = ("residuals", "streamed", "probe", "labels", "objects", "vti-evidence")
 """The stages that read training images."""
 
@@ -41,14 +44,18 @@ class Pipeline(ExitStack):
     def __init__(self, config: Config, learning: bool = True) -> None:
         """Without `learning`, the run keeps the settings that it was tuned with."""
         super().__init__()
+        if config.data is None and config.out is None:
+            say("With no --data and no --out, this works on the built-in sample")
+            write_sample(sample := Path(lasting("runs/sample-images").uri))
+            config = replace(config, data=str(sample), out="runs/sample")
         if config.data is None or config.out is None:
             raise UnmirageError("give the images as --data DIR and the run's folder as --out RUN")
-        if not config.data.is_dir():
+        if urlsplit(str(config.data)).password:  # receipts list the images by their URIs
+            raise UnmirageError("give the store's keys in the environment, and not in --data")
+        self.config, self.data = config, Place.at(config.data)
+        if not self.data.exists() or self.data.is_file():
             raise UnmirageError(f"--data {config.data} is not a folder")
-        self.config, self.data = config, config.data
-        self.run = Run(Place.at(config.out))
-        if "runtime_resources" in Path(self.run.folder.uri).parts:
-            raise UnmirageError(f"--out {config.out} would vanish with the job: give a full path")
+        self.run = Run(lasting(config.out))
 
         checkpoint = Checkpoint(config.model)
         family_of(checkpoint)
@@ -58,30 +65,50 @@ class Pipeline(ExitStack):
         )
         self.layers = config.record.layers_for(self.depth)
         self.model = replace(config.vlm, model=checkpoint.pinned)
+        self._own_settings = self.model if learning else None
+        self._checkpoint = checkpoint
         if learning:
-            splits = self.splits
-            describe([*splits.train, *splits.tune, *splits.test])
-            self.run.begin(self.model, checkpoint.fingerprint, checkpoint.name)
-        else:
-            recorded = self.run.settings if self.run.exists() else ModelSettings(checkpoint.pinned)
-            self.run.begin(recorded, checkpoint.fingerprint, checkpoint.name)
+            for split in self.splits.train, self.splits.tune, self.splits.test:
+                describe(split)
+
+    def __enter__(self) -> Self:
+        with ExitStack() as stack:
+            self._claim = stack.enter_context(claim(self.run.folder))
+            checkpoint, run = self._checkpoint, self.run
+            recorded = run.settings if run.exists() else ModelSettings(checkpoint.pinned)
+            run.begin(self._own_settings or recorded, checkpoint.fingerprint, checkpoint.name)
+            provenance.note(run, self.config.typed, self.config)
+            self.push(stack.pop_all())
+        return self
 
     @cached_property
     def splits(self) -> Splits:
         return load_splits(self.data, self.config.images, self.config.seed)
 
-    @cached_property
-    def vocabulary(self) -> Vocabulary:
+    @property
+    def held_out_splits(self) -> Splits:
         if not (self.splits.tune and self.splits.test):
             raise UnmirageError(
-                f"CHAIR needs labelled images to tune and test on, and {self.data} has none: "
-                "give a COCO root, or use only sae-train and reward-train"
+                f"{self.data} has too few images to keep some for tuning and testing"
             )
-        return vocabulary_for(self.data, self.splits.categories, self.config.vocabulary)
+        return self.splits
+
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        if not self.splits.labelled:
+            raise UnmirageError(f"CHAIR needs labels, and {self.data} has none: give a COCO root")
+        return vocabulary_for(self.data, self.held_out_splits.categories, self.config.vocabulary)
+
+    @property
+    def data_on_disk(self) -> Path:
+        if self.data.remote:
+            raise UnmirageError(f"a benchmark's images must be on a mounted disk, not {self.data}")
+        return Path(self.data.uri)
 
     @cached_property
     def crew(self) -> Crew:
-        return self.enter_context(connect(self.config.cluster, self.config.device))
+        config = self.config
+        return self.enter_context(connect(config.cluster, config.device, (self._claim, self.data)))
 
     @cached_property
     def meter(self) -> Meter:
@@ -172,18 +199,18 @@ class Pipeline(ExitStack):
         return self.once(name, (causes, self.config.seed), work)
 
 
-def say(message: str) -> None:
-    print(message, file=sys.stderr, flush=True)
+def lasting(out: str) -> Place:
+    """Refuses a folder in the temporary directory that `ray job submit` runs a job in."""
+    if "runtime_resources" in (folder := Place.at(out)).uri.split("/"):
+        raise UnmirageError(f"--out {out} would vanish with the job: give a full path")
+    return folder
 
 
 def _summarize(receipts: list[pool.Receipt], samples: int) -> dict[str, Any]:
     skipped = {key: why for receipt in receipts for key, why in receipt.skipped.items()}
     for why in skipped.values():
         say(f"skipped: {why}")
-    if len(skipped) > min(samples - 1, max(1, MAX_SKIPPED_SHARE * samples)):
-        raise UnmirageError(
-            f"{len(skipped)} of {samples} images cannot be read: mend or remove them"
-        )
+    require_few_skipped(skipped, samples, "cannot be read")
     return {
         "images": samples - len(skipped),
         "skipped": skipped,

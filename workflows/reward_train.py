@@ -20,9 +20,9 @@ def reward_train(pipeline: Pipeline) -> None:
     config, model, images = pipeline.config, pipeline.model, pipeline.splits.train
     layers = config.head.layers_for(pipeline.depth)
     jobs: Jobs = {}
-    if "residual" in config.rewards:
+    if trains("residual", config):
         jobs["objects"] = LabelThings(model, layers), images
-    if "clip" in config.rewards:
+    if trains("clip", config):
         jobs["labels"] = Elicit(model, config.elicit), images
     saes = pipeline.run.finished("sae") if config.head.latents else None
     if saes and not set(map(str, layers)) <= saes.summary["layers"].keys():
@@ -40,9 +40,13 @@ def reward_train(pipeline: Pipeline) -> None:
         pipeline.fit("reward", adapters, (vectors.key, config.reward))
 
 
+def trains(reward: str, config: Config) -> bool:
+    return reward in config.rewards or not config.rewards
+
+
 def check_rewards(config: Config) -> None:
     """Refuses, before any stage starts, what would fail only in a late one."""
-    if "clip" in config.rewards:
+    if trains("clip", config):
         require_backbone(config.reward.backbone)
         if config.elicit.parser:
             load_parser(config.elicit.parser)

@@ -2,13 +2,11 @@
 
 import json
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
-from unmirage.engine.method import Checked
 from unmirage.errors import ImageError, UnmirageError
 from unmirage.progress import progress_bar
 
@@ -16,18 +14,10 @@ T = TypeVar("T")
 Row = dict[str, Any]
 
 
-def require_writable(out: Path | None) -> None:
-    if out and (out.is_dir() or not out.parent.is_dir()):
-        raise UnmirageError(f"--out {out} must name a file, in a folder that exists")
-
-
-def doubt_of(phases: Sequence[Checked], in_full: bool) -> Row:
-    scores = [phase.score for phase in phases if phase.score is not None]
-    row = {
-        "score": round(min(scores), 3) if scores else None,
-        "doubtful": not all(phase.passed for phase in phases),
-    }
-    return row | {"phases": list(map(asdict, phases))} if in_full else row
+def out_file(name: str | None) -> Path | None:
+    if (out := Path(name) if name else None) and (out.is_dir() or not out.parent.is_dir()):
+        raise UnmirageError(f"--out {name} must name a file, in a folder that exists")
+    return out
 
 
 def write_rows(

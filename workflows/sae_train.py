@@ -9,15 +9,17 @@ from unmirage.actors.tasks import Probe, Record
 from unmirage.datasets import probes
 from unmirage.datasets.sharegpt4v import load_sharegpt4v
 from unmirage.datasets.splits import choose, describe
+from unmirage.progress import say
 from unmirage.run import Stage
 from unmirage.sae.probe import SECTIONS, rank_features
 from unmirage.sae.shards import Activations
 from unmirage.sae.train import SaeLearner
 from unmirage.samples import Sample
+from unmirage.storage import Place
 from unmirage.workflows.budget import within_budget
 from unmirage.workflows.cli import script
 from unmirage.workflows.config import Config
-from unmirage.workflows.pipeline import Jobs, Pipeline, say
+from unmirage.workflows.pipeline import Jobs, Pipeline
 from unmirage.workflows.summary import print_summary
 
 
@@ -63,13 +65,14 @@ def sharegpt4v_samples(pipeline: Pipeline) -> list[Sample]:
     if config.sharegpt4v is None:
         return []
     found = load_sharegpt4v(
-        config.sharegpt4v,
+        Place.at(config.sharegpt4v).on_disk(),
         roots=[
-            config.sharegpt4v_images or config.sharegpt4v.parent,
-            pipeline.data.resolve().parent,
+            Place.at(config.sharegpt4v_images or Place.at(config.sharegpt4v).parent),
+            pipeline.data.parent,
         ],
         coco={sample.id: sample.path for sample in splits.train},
         held_out={sample.id for sample in splits.tune + splits.test},
+        sources=config.sharegpt4v_sources,
     )
     say(
         f"ShareGPT4V: {len(found.samples):,} records, leaving out {found.absent:,} whose image "
@@ -83,7 +86,7 @@ def probe_questions(pipeline: Pipeline) -> list[Sample]:
     if config.probe.questions is None:
         return probes.from_labels(splits.train, config.probe, config.seed)
     held_out = {sample.id for sample in splits.tune + splits.test}
-    return probes.from_file(config.probe, pipeline.data, held_out, config.seed)
+    return probes.from_file(config.probe, pipeline.data.uri, held_out, config.seed)
 
 
 def main(config: Config) -> None:

@@ -1,26 +1,15 @@
 """The tables that end a command."""
 
 from datetime import timedelta
-from typing import Any
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from unmirage.methods.names import name_of
+from unmirage.report import tables
 from unmirage.results import Results
 from unmirage.run import Run, Stage
-
-_CHAIR = {
-    "chair_s": "CHAIR_S",
-    "chair_i": "CHAIR_I",
-    "chair_i_distinct": "distinct",
-    "recall": "recall",
-    "words": "words",
-    "repetition": "repeats",
-}
-_INTERVALS = ("chair_s", "chair_i", "chair_i_distinct", "recall")
-_COSTS = {"tokens": "tokens", "cut_off": "% cut", "seconds": "seconds"}
-_UNSHOWN = "decoded_tokens", "broken"
 
 
 def console() -> Console:
@@ -31,57 +20,41 @@ def console() -> Console:
     return terminal
 
 
-def print_summary(run: Run) -> None:
-    table = Table("stage", "time", "outcome", box=box.SIMPLE_HEAD)
-    for name, stage in run.stages().items():
-        if stage.done:
-            table.add_row(name, str(timedelta(seconds=round(stage.seconds))), _outcome(stage))
+def print_table(content: tables.Table) -> None:
+    table = Table(*content.header, box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
+    for column in table.columns:
+        column.overflow = "fold"
+    for row in content.rows:
+        table.add_row(*row)
     console().print(table)
+
+
+def print_summary(run: Run) -> None:
+    rows = [
+        [name, str(timedelta(seconds=round(stage.seconds))), _outcome(stage)]
+        for name, stage in run.stages().items()
+        if stage.done
+    ]
+    print_table(tables.Table(["stage", "time", "outcome"], rows))
     print(f"The run is in {run.folder}")
 
 
+def print_front(run: Run) -> None:
+    if front := (search := run.finished("search").summary).get("front"):
+        print("The search's front, on the tune split. --method takes these names:")
+        print_table(tables.trials(search, front))
+
+
 def print_results(methods: Results) -> None:
-    base = methods["base"]
-    if "chair_s" not in base:
-        numbers = [key for key, value in base.items() if isinstance(value, float | int)]
-        _print_table(methods, {key: key for key in numbers if key not in _UNSHOWN} | _COSTS)
+    print_table(tables.scores(methods))
+    if "chair_s" not in (base := methods["base"]):
         return
-    rows = {}
-    for name, scores in methods.items():
-        rows[name] = scores
-        if scores["recipe"]:
-            rows[f"base as short as {name}"] = scores["length_matched"]
-    _print_table(rows, _CHAIR | _COSTS)
-    if changes := {name: scores["change"] for name, scores in methods.items() if scores["recipe"]}:
+    if (changes := tables.changes(methods)).rows:
         print("The change from the base model, as a 95% interval:")
-        _print_table(changes, {key: _CHAIR[key] for key in _INTERVALS})
+        print_table(changes)
     print(f"{base['captions']} images; vocabulary: {base['vocabulary']}.")
     if "tuned" in methods:
-        print(_conclusion(methods["tuned"]))
-
-
-def _print_table(rows: Results, columns: dict[str, str]) -> None:
-    table = Table("method", *columns.values(), box=box.SIMPLE_HEAD, padding=0)
-    for name, values in rows.items():
-        table.add_row(name, *(_cell(values.get(key, "")) for key in columns))
-    console().print(table)
-
-
-def _conclusion(tuned: dict[str, Any]) -> str:
-    if not tuned["recipe"]:
-        return "No trial beat the base model within the constraints, so it is the tuned method."
-    if all(tuned["change"][score]["high"] < 0 for score in ("chair_s", "chair_i_distinct")):
-        return "The tuned method hallucinates less than the base model."
-    return "These images do not show that the tuned method hallucinates less."
-
-
-def _cell(value: object) -> str:
-    match value:
-        case {"low": low, "high": high}:
-            return f"{low:+.1f} to {high:+.1f} "
-        case float():
-            return f"{value:.1f}"
-    return str(value)
+        print(tables.conclusion(methods["tuned"]))
 
 
 def _outcome(stage: Stage) -> str:
@@ -97,11 +70,9 @@ def _outcome(stage: Stage) -> str:
         case "head", {"auroc": float(trained), "things": things}:
             return f"AUROC on held-out self-labels {trained:.2f}, from {things:,} nouns"
         case "search", {"trials": trials, "recipes": {"tuned": tuned}}:
-            parts = (
-                f"{name} ({', '.join(f'{key} {value}' for key, value in settings.items())})"
-                for name, settings in tuned.items()
-            )
-            return f"best of {len(trials) - 1} trials: {' + '.join(parts) or 'the base model'}"
+            return f"best of {len(trials) - 1} trials: {name_of(tuned)}"
+        case "search", {"recipes": {"tuned": tuned}}:
+            return name_of(tuned)
         case _, {"images": images, "shards": shards, "skipped": skipped}:
             lost = f", {len(skipped)} skipped" if skipped else ""
             return f"{images:,} images{lost}, {sum(shards.values()):,} rows"

@@ -1,57 +1,70 @@
 #!/usr/bin/env python
-"""Searches layer, α and τ against CHAIR on the tune split."""
+"""Searches layer, feature, α and τ against CHAIR on the tune split."""
 
 from typing import Any
 
 from unmirage.actors.tasks import Respond
 from unmirage.metrics.chair import truth_of
-from unmirage.sae.probe import SECTIONS
+from unmirage.progress import say
+from unmirage.results import costs
+from unmirage.run import Run
 from unmirage.storage import Place
 from unmirage.tune.search import search
 from unmirage.tune.space import Space
 from unmirage.tune.trial import Study
 from unmirage.workflows.cli import script
 from unmirage.workflows.config import Config
-from unmirage.workflows.pipeline import TRAINING, Pipeline, say
-from unmirage.workflows.summary import print_summary
-
-_REWARDS = {"guard": "head", "psrd": "reward"}
-"""The stage that each retrying method takes its reward from."""
+from unmirage.workflows.pipeline import TRAINING, Pipeline
+from unmirage.workflows.summary import print_front, print_summary
+from unmirage.workflows.unlabelled import calibrate
+from unmirage.workflows.vti_train import vti_train
 
 
 def tune(pipeline: Pipeline) -> None:
+    if not pipeline.held_out_splits.labelled:
+        calibrate(pipeline)
+        return
     config, run, vocabulary = pipeline.config, pipeline.run, pipeline.vocabulary
-    features = run.finished("features")
-    trained = {name: stage for name, stage in _REWARDS.items() if stage in run.stages()} or _REWARDS
-    rewards = {name: run.finished(stage) for name, stage in trained.items()}
-    learnt = [stage.key for stage in (features, *rewards.values())]
-    layers = tuple(map(int, features.summary["layers"]))
-    scores = tuple(score for score, section in SECTIONS.items() if section in features.summary)
-    percentiles = {name: stage.summary["percentiles"] for name, stage in rewards.items()}
-    space = Space(config.search, layers, scores, percentiles)
+    methods = config.search.methods or learnt_methods(run)
+    if any("vti" in method for method in methods):
+        vti_train(pipeline)
+    space = Space.of(config.search, methods, run)
+    learnt = space.learnt()
 
     images = pipeline.unseen(pipeline.splits.tune, TRAINING)
     base = pipeline.map("tune-base", Respond(pipeline.model, {}), images)
     captions = {row["id"]: row["text"] for row in base.rows()}
     samples = [sample for sample in images if sample.id in captions]
 
-    def work(folder: Place) -> dict[str, Any]:
-        study = Study(pipeline.model, run, space, samples, captions, vocabulary, folder)
-        with pipeline.meter.showing("search", config.search.trials * len(samples), "images"):
-            found = search(study, config.seed, pipeline.crew, pipeline.meter)
+    def work(_: Place) -> dict[str, Any]:
+        folder, trials = run.stage("trials", base.key).folder, config.search.most_trials
+        study = Study(pipeline.model, config.search, space, samples, captions, vocabulary, folder)
+        with pipeline.meter.showing("search", trials and trials * len(samples), "images"):
+            found = search(
+                study, costs(base)["seconds"], config.seed, pipeline.crew, pipeline.meter
+            )
         return found | {"learnt_from": learnt}
 
     truth = [sorted(truth_of(sample, vocabulary)) for sample in samples]
     scoring = truth, [[m.category for m in vocabulary.mentions(text)] for text in captions.values()]
-    stage = pipeline.once("search", (learnt, base.key, space, config.seed, scoring), work)
-    for failure in stage.summary["failures"]:
+    causes = learnt, base.key, methods, space.axes, config.search, config.seed, scoring
+    for failure in pipeline.once("search", causes, work).summary["failures"]:
         say(f"the trial of {failure['recipe']} failed: {failure['error']}")
+
+
+def learnt_methods(run: Run) -> tuple[str, ...]:
+    """Each method that the run has what it needs for, and SAVE with each of the others."""
+    stages = run.stages()
+    retrying = [name for name, stage in (("guard", "head"), ("psrd", "reward")) if stage in stages]
+    steered = ["save", *(f"save+{name}" for name in retrying)] if "features" in stages else []
+    return (*retrying, *steered) or ("save",)
 
 
 def main(config: Config) -> None:
     with Pipeline(config) as pipeline:
         tune(pipeline)
     print_summary(pipeline.run)
+    print_front(pipeline.run)
 
 
 if __name__ == "__main__":

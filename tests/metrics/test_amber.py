@@ -43,7 +43,7 @@ def test_always_no_on_the_real_questions(data):
     assert (round(scores.accuracy, 1), round(scores.f1, 1)) == (66.3, 79.7)
 
 
-def test_a_worked_description(truth, answers, score, tmp_path):
+def save_pipeline(folder):
     """A pipeline for which a ship is like a boat, and every word but "dog" is a noun."""
     import numpy as np
     import spacy
@@ -53,7 +53,11 @@ def test_a_worked_description(truth, answers, score, tmp_path):
     rules.add([[{"TEXT": {"NOT_IN": ["dog"]}}]], {"TAG": "NN"})
     for word, vector in {"boat": [1, 0], "ship": [1, 0.5], "bird": [1, 1]}.items():
         nlp.vocab.set_vector(word, np.array(vector, dtype="f"))
-    nlp.to_disk(tmp_path / "pipeline")
+    nlp.to_disk(folder)
+
+
+def test_a_worked_description(truth, answers, score, tmp_path):
+    save_pipeline(tmp_path / "pipeline")
     scores = score("amber", answers, truth, "--spacy-pipeline", tmp_path / "pipeline")
     assert [scores[n] for n in ("chair", "cover", "hal", "cog")] == approx([40, 200 / 3, 100, 50])
 

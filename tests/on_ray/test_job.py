@@ -1,22 +1,13 @@
 """A workflow script under `ray job submit`, on a head that listens on loopback."""
 
 import json
-import os
-import secrets
-import subprocess
-import tempfile
-import time
-from contextlib import suppress
-from pathlib import Path
-from socket import create_connection
 
 import pytest
 import torch
 from torch.testing import assert_close
 
 from tests.conftest import ROOT
-from tests.on_ray.processes import BIN, end, family_of, free_port, watch
-from unmirage.actors.cluster import loopback_environment
+from tests.on_ray.processes import start_head, watch
 from unmirage.run import Run
 from unmirage.sae.model import Sae, sae_file
 from unmirage.sae.shards import Activations
@@ -27,33 +18,38 @@ from unmirage.training import fit
 
 
 @pytest.fixture(scope="module")
-def submit():
-    with tempfile.TemporaryDirectory() as home:  # short, as Ray's socket paths must be
-        environment = os.environ | loopback_environment(Path(home))
-        environment |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-        environment["PATH"] = f"{BIN}{os.pathsep}{environment['PATH']}"
-        names = "port", "dashboard-port", "dashboard-agent-listen-port", "ray-client-server-port"
-        ports = {name: free_port() for name in names}
-        start = f"ray start --head --block --num-cpus=2 --num-gpus=0 --temp-dir={home}".split()
-        start += [f"--{name}={port}" for name, port in ports.items()]
-        head = subprocess.Popen([*start, "--object-store-memory=200000000"], env=environment)
-        try:
-            wait_for(ports["dashboard-agent-listen-port"])
-            address = f"--address=http://127.0.0.1:{ports['dashboard-port']}"
-            job = "ray", "job", "submit", address, "--working-dir", ".", "--", "python"
-            yield lambda *words: watch(*job, *words, also=head.pid, env=environment, cwd=ROOT)
-        finally:
-            processes = family_of(head.pid)
-            head.terminate()
-            end(processes, patience=10)
+def checkout(tmp_path_factory, tiny_model):
+    """Where the head starts. Its standing config only makes the model a tiny one."""
+    folder = tmp_path_factory.mktemp("checkout")
+    (folder / "workflows").symlink_to(ROOT / "workflows")
+    (folder / "tiny.yaml").write_text(f"model: {tiny_model('smolvlm')}\nmax_new_tokens: 16")
+    return folder
 
 
-def wait_for(port):
-    for _ in range(240):
-        with suppress(ConnectionError), create_connection(("127.0.0.1", port)):
-            return
-        time.sleep(0.5)
-    pytest.fail("the head did not start")
+@pytest.fixture(scope="module")
+def head(checkout):
+    with start_head(
+        2, variables={"UNMIRAGE_CONFIG": str(checkout / "tiny.yaml")}, cwd=checkout
+    ) as head:
+        yield head
+
+
+def submitted(head, *words):
+    environment = head.environment | {"RAY_ADDRESS": head.dashboard}
+    return watch("ray", "job", "submit", *words, also=head.pid, env=environment, cwd=ROOT)
+
+
+@pytest.fixture(scope="module")
+def submit(head):
+    return lambda *words: submitted(head, "--working-dir", ".", "--", "python", *words)
+
+
+@pytest.mark.slow
+def test_the_script_runs_as_typed_and_says_where_its_output_went(head, checkout):
+    job = submitted(head, "workflows/sae_train.py")
+    assert job.code == 0, job.output
+    assert f"The run is in {checkout / 'runs/sample'}" in job.output
+    assert Run.open(str(checkout / "runs/sample")).finished("sae").summary["layers"]
 
 
 def test_a_job_trains_on_two_workers_the_sae_that_one_would(submit, sample, tiny_model, tmp_path):

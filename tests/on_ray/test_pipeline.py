@@ -32,7 +32,7 @@ def finished(flags, tiny_model, tmp_path_factory):
     """A run that was interrupted after its first shard, and then given the same command again."""
     out = tmp_path_factory.mktemp("run")
     command = BIN / "unmirage", "run", *flags, "--model", tiny_model("llava_next"), "--out", out
-    command += "--cluster.shard-size", 1
+    command += "--cluster.shard-size", 1, "--rewards", "residual", "clip"
     written = {}
 
     def interrupt(process):
@@ -74,8 +74,9 @@ def test_the_embedded_ray_keeps_to_loopback_and_keeps_quiet(finished):
 
 
 def test_nothing_in_a_run_is_pickled(finished):
+    reports = {".html", ".md", ".csv"}
     suffixes = {file.suffix for file in finished[0].rglob("[!.]*") if file.is_file()}
-    assert suffixes == {".json", ".jsonl", ".parquet", ".safetensors", ".tfevents"}
+    assert suffixes == {".json", ".jsonl", ".parquet", ".safetensors", ".tfevents"} | reports
 
 
 def test_a_moved_run_captions_as_its_evaluation_did(finished, sample, tmp_path, capsys, tiny_model):

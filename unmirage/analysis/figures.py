@@ -1,4 +1,4 @@
-"""The three kinds of figure that the analyses need, as PNG files."""
+"""The kinds of figure that the analyses and the report need, as PNG files."""
 
 import io
 from collections.abc import Mapping, Sequence
@@ -11,19 +11,32 @@ from unmirage.storage import Place
 
 Series = Mapping[str, tuple[Sequence[float], Sequence[float]]]
 """The x and y of each line, by its name."""
+Sink = Place | io.BytesIO
+_MARKED = 30
+"""A line of more points than this is drawn without them."""
 
 
-def lines(file: Place, x: str, panels: Mapping[str, Series]) -> None:
+def lines(file: Sink, x: str, panels: Mapping[str, Series]) -> None:
     """A panel for each quantity."""
     figure = _figure(1, len(panels))
     for axes, (quantity, series) in zip(figure.axes, panels.items(), strict=True):
-        for name, points in series.items():
-            axes.plot(*points, marker="o", markersize=3, label=name)
+        for name, (xs, ys) in series.items():
+            axes.plot(xs, ys, marker="o" * (len(xs) <= _MARKED), markersize=3, label=name)
         axes.set(xlabel=x, ylabel=quantity)
     _save(figure, file)
 
 
-def histograms(file: Place, panels: Mapping[str, Mapping[str, Sequence[float]]]) -> None:
+def points(file: Sink, x: str, y: str, named: Mapping[str, tuple[float, float]]) -> None:
+    (axes,) = (figure := _figure(1, 1)).axes
+    axes.scatter(*zip(*named.values(), strict=True))
+    for name, point in named.items():
+        axes.annotate(name, point, (4, 4), textcoords="offset points", size=8)
+    axes.margins(0.18)
+    axes.set(xlabel=x, ylabel=y)
+    _save(figure, file)
+
+
+def histograms(file: Sink, panels: Mapping[str, Mapping[str, Sequence[float]]]) -> None:
     """A panel for each quantity, with the density of each group of its values."""
     figure = _figure(1, len(panels))
     for axes, (quantity, groups) in zip(figure.axes, panels.items(), strict=True):
@@ -40,7 +53,7 @@ def histograms(file: Place, panels: Mapping[str, Mapping[str, Sequence[float]]])
     _save(figure, file)
 
 
-def gallery(file: Place, rows: Mapping[str, Sequence[tuple[str, float, Sequence[float]]]]) -> None:
+def gallery(file: Sink, rows: Mapping[str, Sequence[tuple[str, float, Sequence[float]]]]) -> None:
     """A row for each feature: its images, each with its mean activation and strongest patch."""
     columns = max(map(len, rows.values()))
     figure = _figure(len(rows), columns)
@@ -68,7 +81,7 @@ def _figure(rows: int, columns: int) -> Figure:
     return figure
 
 
-def _save(figure: Figure, file: Place) -> None:
+def _save(figure: Figure, file: Sink) -> None:
     for axes in figure.axes:
         axes.spines[["top", "right"]].set_visible(False)
         if axes.get_legend_handles_labels()[0]:

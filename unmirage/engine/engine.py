@@ -1,24 +1,29 @@
 """Runs a job on each of many images, all through the same forward passes."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from itertools import chain
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from unmirage.engine import scheduler
+from unmirage.engine.cache import KvCache
 from unmirage.engine.decoder import Decoder
 from unmirage.engine.scene import Scene
 from unmirage.engine.scheduler import Job, batched
 from unmirage.engine.vision import Encoder
-from unmirage.errors import ImageError
+from unmirage.errors import ImageError, UnmirageError
 from unmirage.families import load_family
-from unmirage.hardware import free_memory, keep_freed_memory, memory_bound_by
+from unmirage.hardware import free_memory, keep_freed_memory
 from unmirage.images import ImageLike
 from unmirage.settings import ModelSettings
 from unmirage.weights import Checkpoint
 
 T = TypeVar("T")
+Work = tuple[ImageLike, Callable[[Scene], Job[T]]]
+"""An image, and the job to do on it."""
 
 _CACHE_SHARE = 0.4
 """Of the memory that the weights leave free."""
@@ -34,18 +39,23 @@ class Engine:
         self.fingerprint = checkpoint.fingerprint
         self.encoder = Encoder(self.family, self.fingerprint)
         self.decoder = Decoder(self.family)
-        self.device = self.decoder.device
+        self.name, self.device, self.depth = settings.model, self.decoder.device, self.decoder.depth
+        self.width: int = self.family.decoder.config.hidden_size
         self._cache_budget = _CACHE_SHARE * free_memory(self.device)
+        self._fitting = sys.maxsize
 
     @torch.inference_mode()
     def stream(
-        self, jobs: Iterable[tuple[ImageLike, Callable[[Scene], Job[T]]]], rows: int = 1
+        self, jobs: Iterable[Work[T]], rows: int = 1, at_once: int | None = None
     ) -> Iterator[tuple[int, T | ImageError]]:
-        """Each job's index and result, as they finish. A job uses up to `rows` rows at once."""
+        """Each job's index and result, as they finish. A job uses up to `rows` rows at once.
 
-        async def on_scene(
-            index: int, image: ImageLike, job: Callable[[Scene], Job[T]]
-        ) -> tuple[int, T | ImageError]:
+        If the device runs out of memory, the jobs under way start again, half as many at a time.
+        """
+        under_way: dict[int, Work[T]] = {}
+
+        async def on_scene(index: int, work: Work[T]) -> tuple[int, T | ImageError]:
+            image, job = work
             try:
                 scene = Scene(self, image)
             except ImageError as error:
@@ -53,16 +63,36 @@ class Engine:
             with scene:
                 return index, await job(scene)
 
-        started = (on_scene(index, *pair) for index, pair in enumerate(jobs))
-        with memory_bound_by("--batch-size"):
-            yield from scheduler.run(started, self.batch_size(rows), slowest=self.decoder)
+        def started(numbered: Iterable[tuple[int, Work[T]]]) -> Iterator[Job[Any]]:
+            for index, work in numbered:
+                under_way[index] = work
+                yield on_scene(index, work)
+
+        waiting, size = enumerate(jobs), at_once or self.batch_size(rows)
+        while True:
+            try:
+                again = chain(sorted(under_way.items()), waiting)
+                for index, result in scheduler.run(started(again), size, slowest=self.decoder):
+                    del under_way[index]
+                    yield index, result
+                return
+            except torch.OutOfMemoryError as error:
+                if size == 1:
+                    way_out = "lower --max-new-tokens or --max-pixels, or use more GPUs a worker"
+                    raise UnmirageError(f"one image does not fit in memory: {way_out}") from error
+                size = self._fitting = max(1, min(size, len(under_way)) // 2)
+            self.decoder.cache = KvCache()
 
     def map(
         self, job: Callable[[Scene], Job[T]], images: Iterable[ImageLike], rows: int = 1
     ) -> list[T]:
         """The result of `job` on each image, in order."""
+        return self.collect(((image, job) for image in images), rows)
+
+    def collect(self, jobs: Iterable[Work[T]], rows: int = 1) -> list[T]:
+        """The jobs' results in order. An unreadable image is an error."""
         results = {}
-        for index, result in self.stream(((image, job) for image in images), rows):
+        for index, result in self.stream(jobs, rows):
             if isinstance(result, ImageError):
                 raise result
             results[index] = result
@@ -72,7 +102,7 @@ class Engine:
         length = self.family.max_image_tokens + _PROMPT_ALLOWANCE + self.settings.max_new_tokens
         fitting = int(self._cache_budget / (rows * length * self.decoder.bytes_per_token))
         paying = (128 if rows == 1 else 64) if self.device.type == "cpu" else 256
-        return self.settings.batch_size or max(1, min(fitting, paying))
+        return min(self.settings.batch_size or max(1, min(fitting, paying)), self._fitting)
 
     async def likeliest(self, logits: Tensor) -> int:
         return await batched(self._argmax, logits)

@@ -13,7 +13,7 @@ from PIL.Image import Image
 from torch import Tensor, nn
 
 from unmirage.errors import UnmirageError
-from unmirage.settings import ModelSettings
+from unmirage.settings import ModelSettings, require_short
 
 Tensors = dict[str, Tensor]
 Indices = NDArray[np.int64]
@@ -153,6 +153,7 @@ class Family:
         return np.arange(len(ids))[None]
 
     def prompt(self, text: str, vision: Vision | None) -> Prompt:
+        require_short(text)
         text = self._plain(text)
         ids = self.tokenize(text, vision is not None)
         if vision is not None:
@@ -171,10 +172,10 @@ class Family:
         gap = "" if prompt[-1].isspace() else " "
         return self._encode(prompt + gap + self._plain(answer))[len(self._encode(prompt)) :]
 
-    def word_token(self, word: str) -> int:
-        """The token that starts `word` in mid-sentence."""
-        anchor = self.tokenizer.encode("a", add_special_tokens=False)
-        return self.tokenizer.encode(f"a {word}", add_special_tokens=False)[len(anchor)]
+    def tokens_after(self, before: str, text: str) -> list[int]:
+        """`text` as it is tokenized in mid-answer, where `before` comes just ahead of it."""
+        anchor = self.tokenizer.encode(before, add_special_tokens=False)
+        return self.tokenizer.encode(before + text, add_special_tokens=False)[len(anchor) :]
 
     @cached_property
     def yes_and_no(self) -> tuple[int, int]:

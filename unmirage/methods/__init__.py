@@ -9,6 +9,7 @@ from unmirage.methods.guard import Guard
 from unmirage.methods.icd import Icd
 from unmirage.methods.kit import Kit, finished
 from unmirage.methods.m3id import M3id
+from unmirage.methods.phasing import PhaseSettings
 from unmirage.methods.psrd import Psrd
 from unmirage.methods.save import Save
 from unmirage.methods.vcd import Vcd
@@ -41,6 +42,16 @@ METHODS: dict[str, type[Buildable]] = {
 
 def build(recipe: Recipe, kit: Kit) -> Method:
     return sum((METHODS[name](**settings).build(kit) for name, settings in recipe.items()), BASE)
+
+
+def in_full(recipe: Recipe) -> Recipe:
+    """With the defaults that it leaves out, which may differ in another version."""
+    return {name: vars(METHODS[name](**settings)) for name, settings in recipe.items()}
+
+
+def is_guarded(recipe: Recipe) -> bool:
+    """Whether it judges each phase."""
+    return any(issubclass(METHODS[name], PhaseSettings) for name in recipe)
 
 
 def learnt_from(recipe: Recipe, run: Run | None) -> list[str]:

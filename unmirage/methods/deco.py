@@ -23,7 +23,7 @@ class Deco(Settings):
         self.require_positive("top_k", "top_p")
 
     def build(self, kit: Kit) -> Method:
-        layers = scaled_layers((self.first_layer, self.last_layer), kit.engine.decoder.depth)
+        layers = scaled_layers((self.first_layer, self.last_layer), kit.engine.depth)
         return Method((_Correction(self, layers),))
 
 

@@ -18,7 +18,7 @@ class Devils(Settings):
     last_layer: int = 18
 
     def build(self, kit: Kit) -> Method:
-        layers = scaled_layers((self.first_layer, self.last_layer), kit.engine.decoder.depth)
+        layers = scaled_layers((self.first_layer, self.last_layer), kit.engine.depth)
         return Method((Editing(ScoreEdit(layers, self.lift)),))
 
     def lift(self, scores: Tensor, on_image: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Guard: retry a doubtful phase so that a false object gives way to a true one, not to silence."""
 
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import torch
@@ -9,15 +9,23 @@ from torch import Tensor
 
 from unmirage.engine.attention import upload
 from unmirage.engine.method import Method, Part, Step
-from unmirage.language import Thing
+from unmirage.language import Thing, is_hedged
 from unmirage.methods.kit import Kit
 from unmirage.methods.phasing import Draft, Phase, PhaseSettings, Retrying
+from unmirage.methods.sightings import look_around, tell
+from unmirage.reward.phases import ends_sentence
 from unmirage.settings import RewardName
 
 _REPEAT = 5
 """Tokens in a row that make a phase a repetition."""
 _TELLING = 4
 """The letters that a token needs, to stand for one word and so be banned."""
+_GLADLY, _AT_A_PINCH = 0.02, 0.001
+"""The probabilities of a full stop that end a sentence: after one retry, and after the last."""
+_HEAD_START = 40
+"""The tokens in which the model is left to name things by itself."""
+_PLAUSIBLE = 6.0
+"""How many nats less likely than the model's own a retry's first token may be."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +34,13 @@ class Guard(PhaseSettings):
     patience: int = 2
     """The sound retries that it looks through for one that names something new."""
     fresh: bool = True
-    """Also retry a phase that repeats an earlier one, unless τ is -inf, which turns all off."""
+    """Also retry a phase that repeats an earlier one."""
+    margin: float = 1.0
+    """What a thing must beat τ by where it is hedged, or first comes up in a retry."""
+    additions: int = 4
+    """The most unsaid things that one sentence names in a refused phase's place."""
+    sure: float = -0.5
+    """What the reward and the log-probability of each must add up to."""
 
     def build(self, kit: Kit) -> Method:
         reward, tau = kit.reward(self.reward, self.tau, self.source)
@@ -70,33 +84,80 @@ class Guarded(Draft):
         self.refused: set[str] = set()
         self.ban = _Ban()
         self.rules = (self.ban,)
+        self.sightings: dict[Thing, float] | None = None
 
     def doubts(self, phase: Phase) -> list[Thing]:
-        low, unsettled = (
-            super().doubts(phase),
-            (t for t in phase.scores if t.kind not in self.verified),
-        )
-        return [thing for thing in unsettled if thing in low or thing.kind in self.refused]
+        return [
+            thing
+            for thing, score in phase.scores.items()
+            if thing.name not in self.verified
+            and (thing.kind in self.refused or not score > self.bar(thing, phase))
+        ]
+
+    def bar(self, thing: Thing, phase: Phase) -> float:
+        """Retrying until something passes would favour the reward's mistakes, hence the margin."""
+        kinds = {own.kind for own in self.tried[0].scores}
+        offered = thing.kind in kinds or thing in (self.sightings or ())
+        text = "".join(map(self.family.piece, phase.tokens))
+        before = self.family.text(self.kept) + text[: thing.end]
+        return self.tau + self.settings.margin * (not offered or is_hedged(before))
 
     async def improve(self, own: Phase) -> Phase:
-        stale = self.settings.fresh and self.tau > -torch.inf and self.repeats(own)
-        if not (self.doubts(own) or stale):
+        if self.tau == -torch.inf:
+            return own
+        if self.sightings is None and self.settings.additions and self.between_sentences:
+            self.sightings = await look_around(self, self.said, self.settings.sure)
+        if not (self.doubts(own) or (self.settings.fresh and self.repeats(own))):
             return own
         self.refuse(own)
-        sound = 0
+        if addition := self.addition():
+            return addition
+        sound, stop = 0, await self.chance_of_full_stop()
         async for opening in self.openings(own):
             standing = self.standing(phase := await self.rollout(opening, stem=own), own)
             self.refuse(phase)
             sound += standing.sound
             if standing.sound and (standing.new or sound >= self.settings.patience):
                 break
+            if not sound and stop > _GLADLY:
+                break
+        if not sound and stop > _AT_A_PINCH:
+            self.end_sentence()
+            return self.addition() or Phase([], None, {})
         return max(self.tried, key=lambda phase: self.standing(phase, own))
+
+    @property
+    def between_sentences(self) -> bool:
+        return bool(self.kept) and ends_sentence(self.family.text(self.kept))
+
+    def addition(self) -> Phase | None:
+        if not (self.sightings and len(self.kept) >= _HEAD_START and self.between_sentences):
+            return None
+        seen = {thing: score for thing, score in self.sightings.items() if score > self.tau}
+        return tell(self, seen, self.said | self.refused, self.settings.additions)
+
+    @property
+    def closed(self) -> list[int]:
+        """What is kept, with a full stop after it or in the place of its last comma."""
+        body = self.kept[: -1 if self.family.piece(self.kept[-1]) == "," else None]
+        return [*body, self.family.tokens_after("a", ".")[-1]]
+
+    async def chance_of_full_stop(self) -> float:
+        if not self.kept or self.between_sentences:
+            return 0.0
+        *body, stop = self.closed
+        return (await self.request.logits(self.lane, body)).softmax(-1)[stop].item()
+
+    def end_sentence(self) -> None:
+        self.kept, last = self.closed, self.request.phases[-1]
+        self.request.phases[-1] = replace(last, text=f"{last.text.removesuffix(',')}.")
 
     async def openings(self, own: Phase) -> AsyncIterator[list[int]]:
         """First the same words up to the refused noun, and then other ways to begin."""
         if noun := next((at for at, token in enumerate(own.tokens) if token in self.ban.tokens), 0):
             yield own.tokens[:noun]
-        for opening in await self.other_openings(own.tokens[:1], self.settings.branches - 1):
+        others = self.settings.branches - 1
+        for opening in await self.other_openings(own.tokens[:1], others, _PLAUSIBLE):
             if opening[0] not in self.ban.tokens:
                 yield opening
 
@@ -114,18 +175,23 @@ class Guarded(Draft):
         return not _runs(self.kept).isdisjoint(_runs(phase.tokens))
 
     def refuse(self, phase: Phase) -> None:
-        for kind in {thing.kind for thing in self.doubts(phase)} - self.refused:
+        for kind in {thing.kind for thing in self.doubts(phase)} - self.refused - self.verified:
             self.refused.add(kind)
             for word in kind, f"{kind}s":
-                token = self.family.word_token(word)
+                token = self.family.tokens_after("a", f" {word}")[0]
                 if len(self.family.piece(token).strip()) >= min(_TELLING, len(word)):
                     self.ban.tokens.add(token)
 
     def keep(self, phase: Phase) -> None:
         doubted = self.doubts(phase)
         super().keep(phase)
+        if not phase.tokens:  # the sentence ended in its place
+            *_, last, ending = phases = self.request.phases
+            phases[-2:] = [replace(last, rejected=last.rejected + ending.rejected)]
         self.said |= {thing.kind for thing in phase.scores}
-        self.verified |= {thing.kind for thing in phase.scores if thing not in doubted}
+        # An oven vouches for "ovens", and not for "a toaster oven".
+        passed = [thing for thing in phase.scores if thing not in doubted]
+        self.verified |= {form for t in passed for form in (t.name, t.kind, f"{t.kind}s")}
 
 
 def _runs(tokens: list[int]) -> set[tuple[int, ...]]:

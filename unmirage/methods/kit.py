@@ -1,12 +1,12 @@
 """What methods are built from: a loaded model, and what a run has learnt about it."""
 
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from unmirage.engine.engine import Engine
 from unmirage.errors import UnmirageError
 from unmirage.reward import adapters, head
 from unmirage.reward.claims import Reward
@@ -34,10 +34,33 @@ def finished(run: Run | None, stage: str) -> Stage:
     return run.finished(stage)
 
 
+def tau_rejecting(share: float, reward: RewardName, run: Run) -> float:
+    """Rewards differ in scale, so τ is better chosen by the held-out self-labels below it."""
+    if reward in ("ask", "untuned"):
+        raise UnmirageError(f"the {reward} reward has no held-out scores: give tau, not rejected")
+    percentiles = run.finished(*REWARD_STAGES[reward]).summary["percentiles"]
+    return round(float(np.interp(100 * share, range(101), percentiles)), 2)
+
+
+class Host(Protocol):
+    """What a method needs to know of the model that it will run on."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def fingerprint(self) -> str: ...
+    @property
+    def device(self) -> torch.device: ...
+    @property
+    def depth(self) -> int: ...
+    @property
+    def width(self) -> int: ...
+
+
 class Kit:
-    def __init__(self, engine: Engine, run: Run | None = None) -> None:
+    def __init__(self, engine: Host, run: Run | None = None) -> None:
         if run is not None:
-            run.require_weights(engine.fingerprint, engine.settings.model)
+            run.require_weights(engine.fingerprint, engine.name)
         self.engine = engine
         self.run = run
         self._clip = cache(self._load_clip)
@@ -65,16 +88,14 @@ class Kit:
             _at(layer, self.stage("sae").summary["layers"])
             return Sae.load(sae_file(self.stage("sae").folder, layer)), layer
         found, engine = load_foreign(source), self.engine
-        if (width := engine.family.decoder.config.hidden_size) != found.sae.width:
-            raise UnmirageError(f"{source} is {found.sae.width} wide, and the model {width}")
-        if not any_model and (other := found.mismatch(engine.settings.model, engine.fingerprint)):
+        if engine.width != found.sae.width:
+            raise UnmirageError(f"{source} is {found.sae.width} wide, and the model {engine.width}")
+        if not any_model and (other := found.mismatch(engine.name, engine.fingerprint)):
             raise UnmirageError(f"{source} was made for {other}: add any_model=true to insist")
         if len(layers := {layer, found.layer} - {None}) != 1:
             problem = "does not name its layer" if not layers else f"reads block {found.layer}"
             raise UnmirageError(f"{source} {problem}: set layer to the block whose output it reads")
-        require_layers(
-            "layer", known := [at for at in layers if at is not None], engine.decoder.depth
-        )
+        require_layers("layer", known := [at for at in layers if at is not None], engine.depth)
         return found.sae, known[0]
 
     def reward(
@@ -93,7 +114,7 @@ class Kit:
         if name in ("clip", "untuned"):
             return self._clip(stage, name == "clip"), tau
         assert run is not None
-        run.require_weights(self.engine.fingerprint, self.engine.settings.model)
+        run.require_weights(self.engine.fingerprint, self.engine.name)
         quick = head.ResidualReward(head.Head.load(stage.folder).to(self.engine.device))
         return Cascade(
             quick, Judge(), tau - _UNCLEAR, tau + _UNCLEAR

@@ -1,13 +1,14 @@
 """Packs: runs cut down to what one method needs for decoding. Presets are those that ship."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 from unmirage.errors import UnmirageError
 from unmirage.families import family_of
-from unmirage.methods import METHODS, Recipe
+from unmirage.methods import Recipe, learnt_from
 from unmirage.run import Run
-from unmirage.settings import ModelSettings
+from unmirage.settings import ModelSettings, RewardName
 from unmirage.storage import Place
 from unmirage.weights import Checkpoint
 
@@ -15,13 +16,13 @@ PRESETS = Path(__file__).parents[1] / "presets"
 
 
 def pack(run: Run, recipe: Recipe, folder: Place) -> Run:
-    """A run in `folder` whose tuned method is `recipe`."""
-    if folder.exists() and (folder.sizes() or Run(folder).exists()):
+    """A run in `folder` whose tuned method is `recipe`. Each of its parts can be named alone."""
+    if folder.sizes():
         raise UnmirageError(f"{folder} already holds files: name a new folder")
     if any(settings.get("source") or settings.get("sae") for settings in recipe.values()):
         raise UnmirageError("a method that reads another run, or another SAE, cannot be packed")
-    methods = [METHODS[name](**settings) for name, settings in recipe.items()]
-    stages = [run.finished(name) for method in methods for name in getattr(method, "stages", ())]
+    keys = learnt_from(recipe, run)
+    stages = [stage for stage in run.stages().values() if stage.key in keys]
     packed = Run(folder)
     packed.begin(run.settings, run.weights, run.settings.model)
     for stage in stages:
@@ -32,8 +33,9 @@ def pack(run: Run, recipe: Recipe, folder: Place) -> Run:
         copy.finish(stage.summary, stage.seconds)
         packed.adopt(copy)
     search = packed.stage("search", recipe)
-    recipes = {"tuned": recipe, "+".join(recipe) or "base": recipe}
-    search.finish({"recipes": recipes, "learnt_from": [stage.key for stage in stages]}, 0)
+    alone = {name: {name: settings} for name, settings in recipe.items()}
+    recipes = alone | {"tuned": recipe, "+".join(recipe) or "base": recipe}
+    search.finish({"recipes": recipes, "learnt_from": keys}, 0)
     packed.adopt(search)
     return packed
 
@@ -44,5 +46,22 @@ def run_or_preset(location: str | None, model: ModelSettings) -> Run | None:
         return Run.open(location)
     family_of(checkpoint := Checkpoint(model.model))  # before any weights are downloaded
     wanted = checkpoint.fingerprint, model.split_images
-    runs = (Run(Place.at(index.parent)) for index in PRESETS.glob("*/run.json"))
-    return next((run for run in runs if (run.weights, run.settings.split_images) == wanted), None)
+    fitting = (run for run in presets() if (run.weights, run.settings.split_images) == wanted)
+    return next(fitting, None)
+
+
+def presets() -> list[Run]:
+    return [Run(Place.at(index.parent)) for index in sorted(PRESETS.glob("*/run.json"))]
+
+
+def default_method(run: Run | None, model: ModelSettings, warn: Callable[[str], None]) -> str:
+    if run is None:
+        warn(
+            f"unmirage: these captions are unguarded, as {model.model} has no preset. Make one "
+            "with `unmirage run` and give it as --run, or use --method guard:reward=ask"
+        )
+    return "tuned" if run else "base"
+
+
+def default_reward(run: Run | None) -> RewardName:
+    return "residual" if run else "ask"

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from weakref import WeakKeyDictionary
 
@@ -60,8 +61,8 @@ class Phase:
     """The token that showed where the phase ends; None where the answer does."""
     scores: dict[Thing, float]
     """Empty for a phase that names nothing, and so claims nothing."""
-    states: list[Tensor] = field(default_factory=list)
-    """[taps, d] for each token, if the reward reads any."""
+    states: dict[int, Tensor] = field(default_factory=dict)
+    """[taps, d] by each token's place in the answer, if the reward reads any."""
 
     @property
     def reward(self) -> float | None:
@@ -150,35 +151,56 @@ class Draft:
         self, opening: list[int], *rules: Part, lane: Lane | None = None, stem: Phase | None = None
     ) -> Phase:
         """The phase that starts with `opening`. All but its last token are those of `stem`."""
+        self.tried.append(await self.judged(opening, self._ends_phase, rules, lane, stem))
+        return self.tried[-1]
+
+    async def judged(
+        self,
+        opening: list[int],
+        until: Callable[[str, str, int], bool],
+        rules: tuple[Part, ...] = (),
+        lane: Lane | None = None,
+        stem: Phase | None = None,
+    ) -> Phase:
+        """Goes on from `opening`. `until` takes its text, the next piece and its token count."""
         request, lane, tokens, start = self.request, lane or self.lane, [*opening], len(self.kept)
-        watch = _Watch(self.reward.taps, dict(enumerate(stem.states if stem else (), start)))
+        watch = _Watch(self.reward.taps, stem.states.copy() if stem else {})
         rules, text = (*rules, *self.rules, watch), "".join(map(self.family.piece, tokens))
         while (following := await request.next(lane, self.kept + tokens, *rules)) is not None:
-            piece = self.family.piece(following)
-            overlong = len(tokens) >= self.settings.max_phase_tokens and piece[:1].isspace()
-            if overlong or ends_phase(text, piece, self.settings.parser):
+            if until(text, piece := self.family.piece(following), len(tokens)):
                 break
             tokens.append(following)
             text += piece
         if watch.taps and start + len(tokens) >= request.limit:  # the last token was never fed
             await request.logits(lane, self.kept + tokens, watch)
-        states = [watch.seen[start + index] for index in range(len(tokens)) if watch.taps]
-        claim = Claim.of(self.family, tokens, states)
+        claim = Claim.of(self.family, tokens, {at - start: x for at, x in watch.seen.items()})
         scores = await self.reward(request.scene, claim) if claim.things else []
-        self.tried.append(
-            Phase(tokens, following, dict(zip(claim.things, scores, strict=True)), states)
-        )
-        return self.tried[-1]
+        return Phase(tokens, following, dict(zip(claim.things, scores, strict=True)), watch.seen)
 
-    async def other_openings(self, own: list[int], count: int) -> list[list[int]]:
-        """`own` with each next likeliest last token that starts a word: no stop, no bare mark."""
+    def _ends_phase(self, text: str, piece: str, length: int) -> bool:
+        overlong = length >= self.settings.max_phase_tokens and piece[:1].isspace()
+        return overlong or ends_phase(text, piece, self.settings.parser)
+
+    def sentence(self, text: str) -> list[int]:
+        """`text` as the tokens that would follow those kept, which end a sentence."""
+        if self.family.piece(self.kept[-1])[-1:].isspace():
+            return self.family.tokens_after("\n", text)
+        return self.family.tokens_after(".", f" {text}")
+
+    async def other_openings(
+        self, own: list[int], count: int, within: float = math.inf
+    ) -> list[list[int]]:
+        """`own` with each next likeliest last token that starts a word: no stop, no bare mark.
+
+        None is more than `within` nats less likely than the likeliest.
+        """
         before = self.kept + own[:-1]
         logits = await self.request.logits(self.lane, before)
         values, tokens = logits.topk(min(8 * count, len(logits)))
         spaced = not before or self.family.piece(before[-1])[-1:].isspace()
         return [
             [*own[:-1], token]
-            for token in tokens[values.isfinite()].tolist()
+            for token in tokens[values > values[0] - within].tolist()
             if token != own[-1]
             and (piece := self.family.piece(token)).strip()[:1].isalnum()
             and (spaced or piece[0].isspace())

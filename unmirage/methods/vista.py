@@ -26,7 +26,7 @@ class Vista(Settings):
     last_layer: int = 30
 
     def build(self, kit: Kit) -> Method:
-        layers = scaled_layers((self.first_layer, self.last_layer), kit.engine.decoder.depth)
+        layers = scaled_layers((self.first_layer, self.last_layer), kit.engine.depth)
         return Method((_Steering(self, layers),))
 
     def steer(self, x: Tensor, direction: Tensor) -> Tensor:

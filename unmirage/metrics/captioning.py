@@ -8,6 +8,7 @@ from unmirage.metrics import chair
 from unmirage.metrics.benchmark import Benchmark, Item
 from unmirage.metrics.labels import read_labels
 from unmirage.metrics.statistics import Interval
+from unmirage.records import read_records, require
 from unmirage.settings import ModelSettings
 
 
@@ -28,7 +29,12 @@ class Chair(Benchmark[None, chair.ChairScores]):
 
     def read_items(self, truth: Path) -> dict[str, Item[None]]:
         self.labels = read_labels(truth, self.options)
-        return {s.id: Item(s.path, ModelSettings.prompt, None) for s in self.labels.samples}
+        items = {s.id: Item(s.path, ModelSettings.prompt, None) for s in self.labels.samples}
+        if not (file := self.options.image_list):
+            return items
+        listed = list(map(self.id_of, read_records(file)))
+        require(listed, items, f"{truth} lacks these images of {file}: {{}}")
+        return {key: items[key] for key in listed}
 
     def score(self, answers: Mapping[str, str]) -> chair.ChairScores:
         """CHAIR has no fixed list of images: any that have labels will do."""

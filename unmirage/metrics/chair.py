@@ -15,7 +15,7 @@ from unmirage.metrics.statistics import (
     paired_bootstrap,
     signed_rank,
 )
-from unmirage.metrics.vocabulary import Vocabulary
+from unmirage.metrics.vocabulary import Reader, Vocabulary
 from unmirage.records import require
 from unmirage.samples import Sample
 
@@ -89,7 +89,7 @@ def truth_of(sample: Sample, vocabulary: Vocabulary) -> frozenset[str]:
 
 
 def tally(
-    captions: Mapping[str, str], truth: Mapping[str, frozenset[str]], vocabulary: Vocabulary
+    captions: Mapping[str, str], truth: Mapping[str, frozenset[str]], vocabulary: Reader
 ) -> Tally:
     """Count the true and false objects of each caption. Both mappings go by image id."""
     if not captions:
@@ -120,7 +120,7 @@ def cut_to_length(base: Mapping[str, str], method: Mapping[str, str]) -> dict[st
     return {image: _first_words(text, len(method[image].split())) for image, text in base.items()}
 
 
-def _count(caption: str, present: frozenset[str], vocabulary: Vocabulary) -> CaptionCounts:
+def _count(caption: str, present: frozenset[str], vocabulary: Reader) -> CaptionCounts:
     mentioned = [mention.category for mention in vocabulary.mentions(caption)]
     false = [category for category in mentioned if category not in present]
     words = caption.lower().split()

@@ -20,6 +20,14 @@ class Labels:
     samples: list[Sample]
     vocabulary: Vocabulary
 
+    @classmethod
+    def of(cls, objects: dict[str, tuple[str, ...]], source: Path, options: Options) -> "Labels":
+        """A map declares no categories, so it is taken to label all that the vocabulary knows."""
+        vocabulary = vocabulary_for(None, (), options.vocabulary)
+        unknown = {n for names in objects.values() for n in names if not vocabulary.category_of(n)}
+        samples = [Sample(key, key, objects=names) for key, names in objects.items()]
+        return cls(source, samples, vocabulary.including(unknown))
+
     def truth(self, images: Collection[str]) -> dict[str, frozenset[str]]:
         """The categories in each of these images, which go by id or else by file name."""
         ids, files = defaultdict(list), defaultdict(list)
@@ -47,11 +55,7 @@ def read_labels(source: Path, options: Options) -> Labels:
         raise UnmirageError(f"give the COCO root, {source.parents[1]}, in place of {source.name}")
     rows = read_records(source)
     objects = by_id(((r.id("image_id", "id"), r.texts("objects", "value")) for r in rows), source)
-    # A map declares no categories, so it is taken to label all that the vocabulary knows.
-    vocabulary = vocabulary_for(None, (), options.vocabulary)
-    unknown = {n for names in objects.values() for n in names if not vocabulary.category_of(n)}
-    samples = [Sample(key, key, objects=names) for key, names in objects.items()]
-    return Labels(source, samples, vocabulary.including(unknown))
+    return Labels.of(objects, source, options)
 
 
 def _name(path: str) -> str:

@@ -24,6 +24,8 @@ class Options:
     vocabulary: Path | None = None
     """CHAIR, Object HalBench: a word table. By default the COCO root's synonyms.txt, or else
     the built-in one."""
+    image_list: Path | None = None
+    """CHAIR: ask only about the images that the rows of this file name, such as a paper's."""
     objects: Path | None = None
     """Object HalBench: the COCO root, or a JSON map from image id to object names."""
     pope_kind: PopeKind = "adversarial"

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path, PurePath
 
 from unmirage.errors import UnmirageError
-from unmirage.folders import image_files
+from unmirage.folders import image_names
 from unmirage.records import normal_id, some_of
 
 
@@ -33,7 +33,7 @@ class Pictures:
     @cached_property
     def _by_name(self) -> dict[str, list[Path]]:
         index = defaultdict(list)
-        for file in image_files(self.folder):
+        for file in map(self.folder.joinpath, image_names(self.folder)):
             index[_key(file)].append(file)
         return index
 

@@ -18,6 +18,10 @@ class Interval:
     low: float
     high: float
 
+    @property
+    def standard_error(self) -> float:
+        return (self.high - self.low) / (2 * 1.96)
+
 
 @dataclass(frozen=True, slots=True)
 class Ratio:

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
 from unmirage.errors import UnmirageError
 from unmirage.metrics import everyday, published
 from unmirage.metrics.english import TOKEN, Phrase, folded, phrase_of
 from unmirage.records import read_text, some_of
+from unmirage.storage import Location, Place
 
 BUILT_IN = Path(__file__).with_name("objects.txt")
 NO_OBJECT = "-"
@@ -22,6 +24,18 @@ class Mention:
     start: int
     end: int
     """`text[start:end]` is the mention as written."""
+
+
+class Reader(Protocol):
+    """What CHAIR needs of a vocabulary."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def categories(self) -> frozenset[str]: ...
+
+    def mentions(self, text: str) -> list[Mention]: ...
 
 
 @dataclass(frozen=True)
@@ -83,14 +97,14 @@ class Vocabulary:
 
 
 def vocabulary_for(
-    root: Path | None, categories: Sequence[str], file: Path | None = None
+    root: Location | None, categories: Sequence[str], file: Path | None = None
 ) -> Vocabulary:
     """The given word table, else `root/synonyms.txt`, else the built-in one.
 
     It is fitted to exactly the `categories` that the data labels, or left whole if none are given.
     """
-    if file is None and root is not None and (root / "synonyms.txt").exists():
-        file = root / "synonyms.txt"
+    if file is None and root is not None and (own := Place.at(root) / "synonyms.txt").exists():
+        file = own.on_disk()
     table = read_table(file or BUILT_IN)
     digest = _fingerprint(table)
     if digest == published.FINGERPRINT:

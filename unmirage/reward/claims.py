@@ -1,7 +1,7 @@
 """A phase as a reward sees it, and the one interface of all rewards."""
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import Protocol
@@ -25,12 +25,12 @@ class Claim:
     """[things, taps, d] The residuals at each thing's last token, at the layers that are tapped."""
 
     @classmethod
-    def of(cls, family: Family, tokens: Sequence[int], states: Sequence[Tensor] = ()) -> "Claim":
-        """`states` has [taps, d] for each token, or nothing."""
+    def of(cls, family: Family, tokens: Sequence[int], states: Mapping[int, Tensor]) -> "Claim":
+        """`states` has [taps, d] by the index of each token that may end a noun, or nothing."""
         pieces = [family.piece(token) for token in tokens]
         found, ends = things("".join(pieces)), list(accumulate(map(len, pieces)))
         places = [bisect_left(ends, thing.end) for thing in found]
-        chosen = [states[place] for place in places if len(states)]
+        chosen = [states[place] for place in places if states]
         stacked = torch.stack(chosen) if chosen else torch.empty(len(found), 0, 0)
         return cls(family.text(tokens).strip(), found, len(tokens), stacked)
 
@@ -61,4 +61,4 @@ def claims_in(family: Family, tokens: Sequence[int], states: Tensor) -> list[Cla
     cuts = accumulate(map(len, split_phases("".join(pieces))))
     stops = sorted({min(bisect_left(ends, cut) + 1, len(tokens)) for cut in cuts})
     spans = map(slice, [0, *stops], stops)
-    return [Claim.of(family, tokens[span], states[span].unbind()) for span in spans]
+    return [Claim.of(family, tokens[span], dict(enumerate(states[span]))) for span in spans]

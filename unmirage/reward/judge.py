@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from unmirage.engine.scene import Scene
-from unmirage.language import Thing
+from unmirage.language import Thing, things
 from unmirage.questions import ask
 from unmirage.reward.claims import Claim, Reward
 
@@ -13,9 +13,16 @@ QUESTION = "{} in the image? Answer yes or no."
 
 
 def question_about(thing: Thing) -> str:
-    article = "an" if thing.name[0] in "aeiou" else "a"
-    opening = "Are there" if thing.plural else f"Is there {article}"
-    return QUESTION.format(f"{opening} {thing.name}")
+    return QUESTION.format(f"{'Are' if thing.plural else 'Is'} there {thing.with_article}")
+
+
+async def odds_by_kind(scene: Scene, captions: Sequence[str]) -> dict[str, float]:
+    """For each kind of thing that the captions name, the log-odds of its barest wording."""
+    named = sorted((t for text in captions for t in things(text)), key=lambda t: -len(t.name))
+    if not (questions := {thing.kind: question_about(thing) for thing in named}):
+        return {}
+    verdicts = await ask(scene, list(questions.values()))
+    return dict(zip(questions, verdicts.odds.tolist(), strict=True))
 
 
 class Judge:
@@ -29,8 +36,8 @@ class Judge:
     async def __call__(self, scene: Scene, claim: Claim) -> list[float]:
         return await self.odds(scene, claim.things)
 
-    async def odds(self, scene: Scene, things: Sequence[Thing]) -> list[float]:
-        known, questions = self._answers.setdefault(scene, {}), list(map(question_about, things))
+    async def odds(self, scene: Scene, named: Sequence[Thing]) -> list[float]:
+        known, questions = self._answers.setdefault(scene, {}), list(map(question_about, named))
         if new := [question for question in questions if question not in known]:
             with scene.lane.fork() as lane:  # the caption keeps its row
                 known.update(

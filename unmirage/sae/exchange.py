@@ -43,20 +43,27 @@ class Foreign:
 
 
 def locate(source: str) -> Path:
-    """A path, or hf-hub:OWNER/REPOSITORY/PATH, of which only PATH is downloaded."""
+    """A path, or hf-hub:OWNER/REPOSITORY/PATH, which downloads only PATH. PATH may hold a *."""
     if not source.startswith("hf-hub:"):
         if not (path := Path(source).expanduser()).exists():
             raise UnmirageError(f"there is no SAE at {source}")
         return path.absolute()
-    from huggingface_hub import errors, snapshot_download
-
     parts = source.removeprefix("hf-hub:").split("/")
     inside = "/".join(parts[2:])
+    folder = from_hub("/".join(parts[:2]), [inside, f"{inside}/*"] if inside else None)
+    if len(found := list(folder.glob(inside)) if inside else [folder]) != 1:
+        raise UnmirageError(f"{source} should name one SAE, and names {len(found)}")
+    return found[0]
+
+
+def from_hub(repository: str, patterns: list[str] | None) -> Path:
+    from huggingface_hub import errors, snapshot_download
+
     try:
-        patterns = [inside, f"{inside}/*"] if inside else None
-        return Path(snapshot_download("/".join(parts[:2]), allow_patterns=patterns), inside)
+        return Path(snapshot_download(repository, allow_patterns=patterns))
     except (errors.HFValidationError, OSError) as error:
-        raise UnmirageError(f"the hub does not serve {source} ({type(error).__name__})") from error
+        problem = f"the hub does not serve {repository} ({type(error).__name__})"
+        raise UnmirageError(problem) from error
 
 
 def stamp(source: str) -> str:
