@@ -17,8 +17,8 @@ import ray
 import ray.data
 import ray.train
 import ray.tune
+import yaml
 from ray._private import ray_constants
-from ray._private.state import state
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from unmirage.errors import UnmirageError
@@ -28,8 +28,7 @@ from unmirage.storage import Place
 _MOST_THREADS = 16
 """Past this, a second copy of the model makes better use of a processor."""
 _THREADS_PER_GPU = 4
-_UNLIMITED_NODES = 64
-"""What is asked of a group of nodes that has no upper limit."""
+_LAUNCHED = "ray_bootstrap_config.yaml"
 
 
 @dataclass(frozen=True)
@@ -96,12 +95,16 @@ def ray_storage(folder: Place, crew: Crew) -> Iterator[dict[str, Any]]:
 def _nodes_at_most() -> list[dict[str, float]]:
     """What the autoscaler may start, which can be far more than what is there."""
     alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    groups = config.node_group_configs if (config := state.get_cluster_config()) else []
-    possible = [
-        dict(group.resources)
-        for group in groups
-        for _ in range(group.max_count if group.max_count >= 0 else _UNLIMITED_NODES)
+    # Ray has no call that tells it, but its launcher leaves the cluster's file on the head.
+    if not (os.environ.get("RAY_ADDRESS") and (file := Path.home() / _LAUNCHED).exists()):
+        return alive
+    config = yaml.safe_load(file.read_text())
+    kinds = dict(config.get("available_node_types", {}))
+    head, most = kinds.pop(config.get("head_node_type"), {}), config.get("max_workers", 2)
+    workers = [
+        k.get("resources", {}) for k in kinds.values() for _ in range(k.get("max_workers", most))
     ]
+    possible = [head.get("resources", {}), *workers[:most]]
     return max(alive, possible, key=lambda nodes: sum(node.get("CPU", 0) for node in nodes))
 
 
@@ -118,6 +121,10 @@ def _on_every_node(files: Sequence[Place]) -> None:
 
 def plan(nodes: Sequence[dict[str, float]], settings: ClusterSettings, device: str) -> Crew:
     """Refuses what the nodes cannot hold, since Ray would wait for it for ever."""
+    if settings.wait:
+        gpus = settings.gpus_per_worker or int(device != "cpu")
+        cpus = settings.cpus_per_worker or max(1, _THREADS_PER_GPU * gpus)
+        return Crew(settings.workers or 1, cpus, gpus, one_node=False)
     sizes = [(int(node.get("CPU", 0)), int(node.get("GPU", 0))) for node in nodes]
     wants_gpu = device == "cuda" or (device == "auto" and any(gpus for _, gpus in sizes))
     gpus = settings.gpus_per_worker or int(wants_gpu)
@@ -142,7 +149,7 @@ def plan(nodes: Sequence[dict[str, float]], settings: ClusterSettings, device: s
 def loopback_environment(home: Path) -> dict[str, str]:
     """What keeps Ray's processes from listening on, or calling, anything but this machine."""
     # Without this file, the dashboard asks the cloud metadata addresses where it is running.
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    (home / _LAUNCHED).write_text("{}")
     return {
         "HOME": str(home),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",

@@ -171,7 +171,7 @@ def through_actors(
     return as_dataset(blocks).map_batches(
         actor,
         fn_constructor_args=arguments,
-        batch_size=None,
+        batch_size=1,
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(size=size, max_tasks_in_flight_per_actor=1),
         num_cpus=crew.cpus,

@@ -1,4 +1,4 @@
-"""Samples as a Ray Dataset with a row for each shard, and a block for each call to an actor."""
+"""Samples as a Ray Dataset with a block of one row for each call to an actor."""
 
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
@@ -19,15 +19,15 @@ def as_dataset(blocks: Iterable[tuple[str, Shards]]) -> ray.data.Dataset:
 
 
 def as_block(stage: str, shards: Shards) -> pa.Table:
-    rows = [{"stage": stage, "index": index, "samples": _packed(shards[index])} for index in shards]
-    return pa.Table.from_pylist(rows)
+    packed = [{"index": index, "samples": _packed(shards[index])} for index in shards]
+    return pa.Table.from_pylist([{"stage": stage, "shards": packed}])
 
 
 def read_block(block: pa.Table) -> tuple[str, dict[int, list[Sample]]]:
-    rows = block.to_pylist()
-    return rows[0]["stage"], {
-        row["index"]: msgpack.decode(zlib.decompress(row["samples"]), type=list[Sample])
-        for row in rows
+    (row,) = block.to_pylist()
+    return row["stage"], {
+        shard["index"]: msgpack.decode(zlib.decompress(shard["samples"]), type=list[Sample])
+        for shard in row["shards"]
     }
 
 

@@ -60,6 +60,7 @@ LAPTOP, HEAD, GPUS = {"CPU": 2.0}, {}, {"CPU": 16.0, "GPU": 8.0}
         ([{"CPU": 64.0}], {}, "auto", Crew(4, 16, 0, True)),
         ([HEAD, GPUS, GPUS], {}, "auto", Crew(16, 2, 1, False)),
         ([GPUS], {"gpus_per_worker": 4}, "cuda", Crew(2, 8, 4, True)),
+        ([HEAD], {"workers": 8, "wait": True}, "auto", Crew(8, 4, 1, False)),
         ([GPUS], {}, "cpu", Crew(1, 16, 0, True)),
     ],
 )

@@ -357,6 +357,8 @@ class ClusterSettings(Settings):
     """Also each worker's number of threads."""
     gpus_per_worker: int | None = None
     """One where there are GPUs. Give more for a model that is too large for one."""
+    wait: bool = False
+    """Ask for these workers whatever is there, as an autoscaler on Kubernetes needs."""
     shard_size: int = 64
     """Images in a shard. An interruption loses a shard and a batch on each worker, at most."""
 

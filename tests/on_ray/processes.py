@@ -4,6 +4,7 @@ import contextlib
 import ipaddress
 import json
 import os
+import re
 import secrets
 import signal
 import socket
@@ -17,6 +18,7 @@ from pathlib import Path
 import httpx
 import psutil
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID as HEAD
+from ray.autoscaler._private.fake_multi_node.node_provider import FakeMultiNodeProvider
 
 from unmirage.actors.cluster import loopback_environment
 
@@ -107,11 +109,11 @@ class Head:
     dashboard: str
 
     def processes(self, title):
-        """Those of the cluster whose command line, as Ray sets it, holds `title`."""
+        """Those of the cluster whose command line, as Ray sets it, matches `title`."""
         found = []
         for process in family_of(self.pid):
             with contextlib.suppress(psutil.Error):
-                found += [process] * (title in " ".join(process.cmdline()[:1]))
+                found += [process] * bool(re.search(title, "".join(process.cmdline()[:1])))
         return found
 
 
@@ -129,12 +131,15 @@ def start_head(cpus, workers=None, variables=(), cwd=None):
         start += [f"--{name}={port}" for name, port in ports.items()]
         own = dict(environment)
         if workers:
-            (file := Path(home, "scaling.json")).write_text(json.dumps(scaling(address, workers)))
+            (file := Path(home, "ray_bootstrap_config.yaml")).write_text(
+                json.dumps(scaling(address, workers))
+            )
             start.append(f"--autoscaling-config={file}")
             own |= dict.fromkeys(
                 ["RAY_CLOUD_INSTANCE_ID", "RAY_OVERRIDE_NODE_ID_FOR_TESTING"], HEAD
             )
-            own |= {"RAY_enable_autoscaler_v2": "1", "AUTOSCALER_UPDATE_INTERVAL_S": "1"}
+            own |= {"RAY_enable_autoscaler_v2": "1", "RAY_FAKE_CLUSTER": "1"}
+            own |= {"AUTOSCALER_UPDATE_INTERVAL_S": "1"}
         head = subprocess.Popen([*start, f"--object-store-memory={STORE}"], env=own, cwd=cwd)
         try:
             wait_for(ports["dashboard-agent-listen-port"])
@@ -148,7 +153,9 @@ def start_head(cpus, workers=None, variables=(), cwd=None):
 
 def scaling(address, resources):
     """For Ray's own stand-in for a cloud, whose nodes are processes on this machine."""
-    provider = {"type": "fake_multinode", "gcs_address": address, "head_node_id": HEAD}
+    # By its module, as Ray's wheel lacks the defaults that its own name would load.
+    module = f"{FakeMultiNodeProvider.__module__}.FakeMultiNodeProvider"
+    provider = {"type": "external", "module": module, "gcs_address": address, "head_node_id": HEAD}
     flags = "use_node_id_as_ip", "disable_node_updaters", "disable_launch_config_check"
     worker = {"resources": resources | {"object_store_memory": STORE}, "max_workers": 2}
     empty = "initialization setup head_setup worker_setup head_start_ray worker_start_ray"
@@ -158,13 +165,14 @@ def scaling(address, resources):
         "idle_timeout_minutes": 30,
         "upscaling_speed": 2,
         "provider": provider | dict.fromkeys([*flags, "launch_multiple"], True),
-        "head_node_type": "head",
+        "head_node_type": "ray.head.default",
         "available_node_types": {
-            "head": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
+            "ray.head.default": {"resources": {"CPU": 0}, "node_config": {}, "max_workers": 0},
             "worker": worker | {"node_config": {}, "min_workers": 0},
         },
         "auth": {},
         "file_mounts": {},
+        "cluster_synced_files": [],
     } | {f"{name}_commands": [] for name in empty.split()}
 
 

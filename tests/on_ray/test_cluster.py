@@ -58,10 +58,10 @@ class Saboteur:
         with suppress(psutil.Error):
             self.placed |= {actor.parent().pid for actor in actors}
             for name, due, victims in [
-                ("actor", r"^residuals/.*receipt", actors[:1]),
-                ("trainer", r"^sae/", self.trainers()),
-                ("node", r"^objects/.*receipt", actors and family_of(actors[0].parent().pid)),
-                ("trial", r"^trials/", self.head.processes("ray::Trial.train")[:1]),
+                ("actor", r"^objects/.*receipt", actors[:1]),
+                ("trainer", r"^head/", [p for p in self.head.processes("Worker") if trains(p)][:1]),
+                ("node", r"^tune-base/.*receipt", actors and family_of(actors[0].parent().pid)),
+                ("trial", r"^trials/", self.head.processes("ray::(Trial|_Inner)")),
                 ("driver", r"^test-base/.*receipt", [driver]),
             ]:
                 if name not in self.killed and victims and re.search(due, files, re.MULTILINE):
@@ -70,13 +70,14 @@ class Saboteur:
                         with suppress(psutil.NoSuchProcess):
                             victim.kill()
 
-    def trainers(self):
-        workers = self.head.processes("ray::RayTrainWorker")
-        return [worker for worker in workers if busy(worker)][:1]
 
-
-def busy(process):
-    return sum(process.cpu_times()[:2]) > 8
+def trains(process):
+    """Whether it has joined the other Train workers."""
+    with suppress(OSError):
+        return any(
+            "gloo" in name.read_text() for name in Path(f"/proc/{process.pid}").glob("task/*/comm")
+        )
+    return False
 
 
 @pytest.mark.slow
@@ -85,7 +86,7 @@ def test_every_sample_is_there_once_whatever_is_killed(head, bucket, sample, tin
     for name in Place.at(sample).listing(recursive=True):
         (data / name).write((sample / name).read_bytes())
     flags = "--device cpu --cluster.gpus-per-worker 1 --cluster.shard-size 1 --max-new-tokens 48"
-    flags += " --record.layers 1 --sae.k 4 --sae.epochs 60 --sae.batch-size 64 --search.trials 2"
+    flags += " --head.epochs 400 --search.methods guard --search.trials 2"
     command = BIN / "unmirage", "run", "--data", data, "--out", out, *flags.split()
     command += "--model", tiny_model("smolvlm")
 
@@ -98,13 +99,12 @@ def test_every_sample_is_there_once_whatever_is_killed(head, bucket, sample, tin
     assert not first.beyond_loopback | second.beyond_loopback
 
     run = Run.open(out.uri)
-    for stage in map(run.finished, ("residuals", "objects")):
-        receipts = [(stage.folder / n).read_json() for n in stage.folder.names("*.receipt.json")]
-        assert sorted(int(key) for receipt in receipts for key in receipt["ids"]) == [*range(1, 13)]
-        assert len(stage.shards) == 12
-    assert sorted(row["id"] for row in run.finished("test-base").rows()) == [
-        *map(str, range(18, 23))
-    ]
+    objects = run.finished("objects")
+    receipts = [(objects.folder / n).read_json() for n in objects.folder.names("*.receipt.json")]
+    assert sorted(int(key) for receipt in receipts for key in receipt["ids"]) == [*range(1, 13)]
+    assert run.finished("head").summary["things"] == sum(objects.shards.values())
+    for name, ids in ("tune-base", range(13, 18)), ("test-base", range(18, 23)):
+        assert sorted(int(row["id"]) for row in run.finished(name).rows()) == [*ids]
     search = run.finished("search").summary
     assert ([trial["images"] for trial in search["trials"]], search["failures"]) == ([5] * 3, [])
     assert not [name for name in out.listing(recursive=True) if ".ray" in name or ".claim" in name]
