@@ -4,6 +4,7 @@ search:
   methods: [guard, save, save+guard]
 vti: {images: 12, masks: 3} # the published 70 and 50 take 3,570 passes of the vision tower
 methods:
+  - guard
   - save
   - psrd:reward=clip
   - vcd:alpha=0.3

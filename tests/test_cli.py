@@ -32,7 +32,7 @@ def refusal(*argv):
         (["--data", "nowhere"], "--data nowhere is not a folder"),
         (["--model", "no/such/model"], "--model no/such/model is neither a folder nor"),
         (["--record.layers", "1", "4"], "--record.layers 4 is out of range: the model has 0 to 3"),
-        (["--sharegpt4v", "absent.json"], "cannot read absent.json"),
+        (["--sharegpt4v", "absent.json"], "absent.json: No such file"),
         (["--vocabulary", "absent.txt"], "cannot read absent.txt"),
         (
             ["--rewards", "clip", "--reward.backbone", "ViT-Z"],
