@@ -1,7 +1,8 @@
 # Every method beside the base model, as in docs/results.md:
-#   unmirage run --config configs/table.yaml --data COCO --out RUN
+#   unmirage run --config configs/table.yaml --data COCO --out RUN --images.test 48
 search:
   methods: [guard, save, save+guard]
+  trials: 4
 vti: {images: 12, masks: 3} # the published 70 and 50 take 3,570 passes of the vision tower
 methods:
   - guard

@@ -19,10 +19,10 @@ from unmirage.storage import Place
 
 _FEW_IMAGES = 50
 _MEANINGS = {
-    "chair_s": "captions with a false object",
-    "chair_i": "object mentions that are false",
-    "chair_i_distinct": "distinct objects that are false",
-    "recall": "objects that are mentioned",
+    "chair_s": "captions with an error",
+    "chair_i": "mentions that are false",
+    "chair_i_distinct": "objects that are false",
+    "recall": "true objects mentioned",
 }
 _GROUPS = {
     (True, False): "Mended: only the base caption has a false object",
