@@ -21,7 +21,7 @@ from unmirage.images import ImageLike
 from unmirage.methods import build
 from unmirage.methods.kit import Kit
 from unmirage.methods.names import recipe_named
-from unmirage.methods.packs import default_method, default_reward, run_or_preset
+from unmirage.methods.packs import chosen_recipe, default_reward, run_or_preset
 from unmirage.metrics.chair import ChairScores, tally
 from unmirage.metrics.labels import Labels, read_labels
 from unmirage.metrics.options import Options
@@ -46,7 +46,7 @@ class Captioner:
         recorded = asdict(Run.open(location).settings) if location else {}
         model = validated(ModelSettings, recorded | settings, "Captioner")
         self._run = run_or_preset(location, model)
-        recipe = recipe_named(method or default_method(self._run, model, warnings.warn), self._run)
+        recipe = chosen_recipe(method, self._run, model, warnings.warn)
         self._engine = Engine(model)
         self._kit = Kit(self._engine, self._run)
         self._method = build(recipe, self._kit)

@@ -10,8 +10,7 @@ from unmirage.errors import UnmirageError
 from unmirage.images import find_images, image_key
 from unmirage.methods import Recipe, build, is_guarded
 from unmirage.methods.kit import Kit
-from unmirage.methods.names import recipe_named
-from unmirage.methods.packs import default_method, run_or_preset
+from unmirage.methods.packs import chosen_recipe, run_or_preset
 from unmirage.progress import say
 from unmirage.reward.check import doubt_of
 from unmirage.run import Run
@@ -25,7 +24,7 @@ def main(config: CaptionConfig) -> None:
     if not config.images:
         raise UnmirageError("name the images or folders to caption")
     run = run_or_preset(config.run, config.vlm)
-    recipe = recipe_named(config.method or default_method(run, config.vlm, say), run)
+    recipe = chosen_recipe(config.method, run, config.vlm, say)
     if config.phases and not is_guarded(recipe):
         raise UnmirageError("--phases needs a method that judges them: guard or psrd")
     (on_ray if config.ray else here)(config, run, recipe)

@@ -7,6 +7,7 @@ from pathlib import Path
 from unmirage.errors import UnmirageError
 from unmirage.families import family_of
 from unmirage.methods import Recipe, learnt_from
+from unmirage.methods.names import recipe_named
 from unmirage.run import Run
 from unmirage.settings import ModelSettings, RewardName
 from unmirage.storage import Place
@@ -54,13 +55,20 @@ def presets() -> list[Run]:
     return [Run(Place.at(index.parent)) for index in sorted(PRESETS.glob("*/run.json"))]
 
 
-def default_method(run: Run | None, model: ModelSettings, warn: Callable[[str], None]) -> str:
-    if run is None:
+def chosen_recipe(
+    method: str | None, run: Run | None, model: ModelSettings, warn: Callable[[str], None]
+) -> Recipe:
+    """By default the tuned method. Where that is the base model, nobody is left to assume more."""
+    recipe = recipe_named(method or ("tuned" if run else "base"), run)
+    if not (method or recipe):
         warn(
-            f"unmirage: these captions are unguarded, as {model.model} has no preset. Make one "
-            "with `unmirage run` and give it as --run, or use --method guard:reward=ask"
+            f"unmirage: these captions are unguarded, as no trial of {run.folder} clearly beat "
+            "the base model. Tune on more images, or use --method guard"
+            if run
+            else f"unmirage: these captions are unguarded, as {model.model} has no preset. Make "
+            "one with `unmirage run` and give it as --run, or use --method guard:reward=ask"
         )
-    return "tuned" if run else "base"
+    return recipe
 
 
 def default_reward(run: Run | None) -> RewardName:
