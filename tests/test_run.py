@@ -5,6 +5,7 @@ from socket import gethostname
 
 import pytest
 
+from unmirage import provenance
 from unmirage.actors.cluster import Crew, plan
 from unmirage.actors.pool import Receipt, unfinished
 from unmirage.claim import claim
@@ -101,3 +102,12 @@ def test_a_claim_ends_with_its_process_or_lapses(run, host, age, taken):
     outcome = nullcontext() if taken else pytest.raises(UnmirageError, match="on other")
     with outcome, claim(run.folder) as ours:
         assert run.folder.names(".claim-*") == [ours.name]
+
+
+def test_the_record_of_commands_holds_no_secret(run):
+    words = ["run", "--out", "s3://name:hush@bucket/run?region=eu&X-Amz-Signature=hush"]
+    for _ in range(2):
+        provenance.note(run, words, ModelSettings(model="abfs://box/model?sig=hush"))
+    (entry,) = provenance.commands(run)
+    assert entry["command"] == "run --out 's3://bucket/run?region=eu&'"
+    assert entry["settings"]["model"] == "abfs://box/model?"

@@ -32,7 +32,7 @@ def search(study: Study, seconds: float, seed: int, crew: Crew, meter: Meter) ->
         if result.error:
             error = str(result.error).strip().splitlines()[-1]
             failures.append({"recipe": result.config, "error": error})
-        elif outcome := result.metrics.get("outcome"):  # time may run out before a first report
+        elif outcome := (result.metrics or {}).get("outcome"):  # time may end before a report
             outcomes.append(outcome)
     if len(outcomes) == 1:
         raise UnmirageError(

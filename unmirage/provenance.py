@@ -14,7 +14,11 @@ from unmirage.errors import DamagedError
 from unmirage.run import Run
 
 _FILE = "commands.json"
-_PASSWORD = re.compile(r"(?<=://)[^/@\s]*:[^/@\s]*@")
+_SECRET = re.compile(
+    r"(?<=://)[^/@\s]*:[^/@\s]*@|(?<=[?&])[\w-]*(sig|token|key|secret)[\w-]*=[^&\s\"'\\]*",
+    re.IGNORECASE,
+)
+"""A URI's password, and a signature in its query. Reports are passed around."""
 
 
 def versions() -> dict[str, str]:
@@ -28,7 +32,7 @@ def versions() -> dict[str, str]:
 def note(run: Run, words: Sequence[str], settings: Any) -> None:
     """A command that is given again replaces its earlier entry."""
     entry = {"command": shlex.join(words), "settings": asdict(settings), "versions": versions()}
-    entry = json.loads(_PASSWORD.sub("", json.dumps(entry, default=str)))
+    entry = json.loads(_SECRET.sub("", json.dumps(entry, default=str)))
     others = [old for old in commands(run) if old["command"] != entry["command"]]
     (run.folder / _FILE).write_json([*others, entry])
 

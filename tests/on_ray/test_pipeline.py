@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 
 from tests.on_ray.processes import BIN, watch
+from unmirage.methods.names import recipe_named
 from unmirage.run import Run
 from unmirage.sae.exchange import load_foreign
 from unmirage.workflows.cli import main
@@ -186,3 +187,18 @@ def test_another_family_and_a_benchmark_with_a_learnt_baseline(
     capsys.readouterr()
     main(["score", "pope", str(tmp_path / f"answers/{title}-vti.jsonl"), *pope, "--json"])
     assert json.loads(capsys.readouterr().out).items() <= reported.items()
+
+
+@pytest.mark.slow
+def test_a_users_space_is_searched_until_its_minutes_end(sample, tiny_model, tmp_path, capsys):
+    space = {"devils": {"alpha": {"low": 0.1, "high": 3}, "last_layer": [18, 31]}}
+    search = {"methods": ["devils"], "minutes": 1, "space": space}
+    (config := tmp_path / "search.yaml").write_text(json.dumps({"search": search}))
+    flags = "--data", sample, "--out", tmp_path / "run", "--model", tiny_model("smolvlm")
+    main(list(map(str, ["tune", *flags, "--max-new-tokens", 16, "--config", config])))
+    run = Run.open(str(tmp_path / "run"))
+    _, *trials = run.finished("search").summary["trials"]
+    assert all(0.1 <= trial["recipe"]["devils"]["alpha"] <= 3 for trial in trials)
+    assert recipe_named("trial-1", run) == trials[0]["recipe"]
+    assert recipe_named("best-devils", run) in [trial["recipe"] for trial in trials]
+    assert "The search's front" in capsys.readouterr().out
