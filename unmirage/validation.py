@@ -4,14 +4,14 @@ from dataclasses import fields, is_dataclass
 from difflib import get_close_matches
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
-
 from unmirage.errors import UnmirageError
 
 T = TypeVar("T")
 
 
 def validated(kind: type[T], values: dict[str, Any], where: object) -> T:
+    from pydantic import TypeAdapter, ValidationError  # which --help need not wait for
+
     try:
         return TypeAdapter(kind).validate_python(values)
     except ValidationError as error:

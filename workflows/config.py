@@ -3,7 +3,7 @@
 import argparse
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args
 
@@ -195,7 +195,8 @@ def parse(
     location = known.run or values.get(run_flag)
     if location and (run := Run(Place.at(location))).exists():
         values = asdict(run.settings) | values
-    default = validated(kind, values | {"typed": (*name.split(), *argv)}, known.config or name)
+    default = validated(kind, values, known.config or name) if values else kind()
+    default = replace(default, typed=(*name.split(), *argv))
     return tyro.cli(kind, args=argv, default=default, prog=name, description=description)
 
 
