@@ -8,11 +8,11 @@ import pyarrow as pa
 
 from unmirage.actors.tasks import EngineTask
 from unmirage.datasets.tables import Columns, fields_of, image_of, is_text
-from unmirage.engine.method import Greedy, Method
+from unmirage.engine.method import Method
 from unmirage.engine.scene import Scene
 from unmirage.errors import UnmirageError
 from unmirage.images import ImageLike
-from unmirage.methods import Recipe, build, in_full, learnt_from
+from unmirage.methods import Recipe, build, in_full, is_guarded, learnt_from
 from unmirage.methods.kit import REWARD_STAGES, Kit, finished
 from unmirage.reward.check import CAPTION_FIELDS, check, doubt_of
 from unmirage.reward.claims import Reward
@@ -86,7 +86,7 @@ class CaptionRows(RowTask):
     @property
     def added(self) -> dict[str, pa.DataType]:
         doubt = _DOUBT | _PHASES if self.phases else _DOUBT
-        return {"caption": pa.string()} | ({} if isinstance(self.method.policy, Greedy) else doubt)
+        return {"caption": pa.string()} | (doubt if is_guarded(self.recipe) else {})
 
     async def work(self, scene: Scene, sample: Sample) -> Row:
         answer = await self.method.answer(scene, _text(sample, self.prompt_column) or None)

@@ -48,7 +48,7 @@ def run_job(task: RowTask, samples: list[Sample], source: Place, config: RowsCon
             _list_skipped(receipts, len(samples) - len(left) + len(todo), out)
             if len(todo) < len(left):
                 say(_projection(receipts, len(left) - len(todo), crew))
-        elif not left:
+        else:
             (out / _SKIPPED).delete()
     print(f"The rows are in {out}")
 

@@ -68,8 +68,9 @@ def exhibits(run: Run, methods: Results, shown: str) -> Iterator[Exhibit]:
         name: {row["id"]: row for row in run.finished(methods[name]["stage"]).rows()}
         for name in ("base", shown)
     }
+    answered = written["base"].keys() & written[shown].keys()
     for row in (run.folder / _FILE).read_rows():
-        if row["id"] not in written["base"].keys() & written[shown].keys():
+        if row["id"] not in answered:
             continue  # a later evaluation was interrupted
         before, after = (
             _caption(written[name][row["id"]], [m for m in row["false"] if m["method"] == name])
