@@ -20,12 +20,12 @@ def outcome(name, images=200, seconds=1, error=0, **changes):
     scores = replace(BASE, **changes)
     errors = {"chair_s": 24 * error, "chair_i_distinct": 10 * error, "recall": 10 * error}
     verdict = asdict(weigh(scores, BASE, errors, SearchSettings()))
-    recipe = {name: {}} if name else {}
+    recipe = {part: {} for part in name.split("+") if part}
     return Outcome(**verdict, recipe=recipe, images=images, seconds=seconds, scores=asdict(scores))
 
 
 def winner(*trials):
-    return "".join(pick_recipes([outcome(""), *trials])["tuned"])
+    return "+".join(pick_recipes([outcome(""), *trials])["tuned"])
 
 
 @pytest.mark.parametrize(
@@ -46,6 +46,14 @@ def test_the_more_trials_there_were_the_clearer_a_winner_must_be():
     slight = outcome("save", chair_s=19.2, chair_i_distinct=8, error=0.1)
     assert winner(slight) == "save"
     assert not winner(slight, *[outcome("vcd")] * 20)
+
+
+def test_a_further_method_must_gain_more_than_the_noise():
+    def trial(name, share):
+        return outcome(name, chair_s=24 * share, chair_i_distinct=10 * share, error=0.1)
+
+    assert winner(trial("guard", 0.5), trial("save+guard", 0.45)) == "guard"
+    assert winner(trial("guard", 0.5), trial("save+guard", 0.35)) == "save+guard"
 
 
 def test_recall_that_only_just_holds_does_not_win():

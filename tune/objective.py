@@ -60,14 +60,16 @@ def pick_recipes(outcomes: list[Outcome]) -> dict[str, Recipe]:
     best = {"+".join(outcome.recipe) or "base": outcome.recipe for outcome in reversed(ranked)}
     # The more trials there were, the further the luckiest one strays.
     luck = NormalDist().inv_cdf(1 - _FLUKES / max(1, len(trials)))
-    proven = (
+    proven = [
         outcome
         for outcome in ranked
         if outcome.images == base.images
         and outcome.feasible
         and outcome.objective + luck * outcome.error < base.objective
-    )
-    return best | {"tuned": next(proven, base).recipe}
+    ] or [base]
+    # A further method can do harm that CHAIR does not see, so it has to gain more than the noise.
+    level = (o for o in proven if o.objective <= proven[0].objective + proven[0].error)
+    return best | {"tuned": min(level, key=lambda outcome: len(outcome.recipe)).recipe}
 
 
 def front(outcomes: list[Outcome]) -> list[int]:
