@@ -2,7 +2,6 @@
 
 import importlib.util
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -24,17 +23,6 @@ from unmirage.training import fit
 _PEERS = {"sparsify": sae_peers.sparsify, "sae_lens": sae_peers.saelens}
 
 
-@dataclass(frozen=True)
-class _Local(Place):
-    """A file read without pyarrow, which a bare GPU machine may lack."""
-
-    def exists(self) -> bool:
-        return False
-
-    def read_tensors(self) -> dict[str, Tensor]:
-        return load_file(self.uri)
-
-
 def sae(bench: Bench) -> Iterator[Row]:
     data, held_out = residuals(bench)
     bench.unload()
@@ -48,7 +36,7 @@ def sae(bench: Bench) -> Iterator[Row]:
     def ours() -> float:
         started = now()
         learner = SaeLearner(data, [0], settings, 0, device)
-        fit(learner, _Local(""), checkpoint_seconds=torch.inf)
+        fit(learner, Place.at(bench.scratch / "checkpoint"), checkpoint_seconds=torch.inf)
         rate = tokens / (now() - started)
         if "ours" not in notes:
             notes["ours"] = "FVU {fvu:.3f}, {dead:.1%} dead".format(
@@ -59,8 +47,8 @@ def sae(bench: Bench) -> Iterator[Row]:
     def peer(name: str, train: Callable[[sae_peers.Job], sae_peers.Reconstruct]) -> float:
         """The peers get residuals that are centred and scaled, as ours makes them for itself."""
         shape, started = plan.saes[0], now()
-        batches = data.batches(plan.batch_size, 0, torch.zeros(3).long())
-        inputs = (_standard(shape, x[:, 0].to(device)) for x in batches)
+        batches = data.batches(plan.batch_size, 0, torch.zeros(3).long(), device)
+        inputs = (_standard(shape, x[:, 0]) for x in batches)
         job = sae_peers.Job(
             inputs, plan.steps, plan.batch_size, width, shape.latents, shape.k, device
         )
@@ -95,8 +83,8 @@ def residuals(bench: Bench) -> tuple[Activations, Tensor]:
     cut = max(len(states) // 3, len(states) - bench.sizes.held_out_tokens)
     for index, part in enumerate(states[:cut].chunk(8)):
         save_file({"residuals": part.clone()}, shard := bench.scratch / f"shard-{index}")
-        shards[_Local(str(shard))] = len(part)
-    return Activations(shards), states[cut:, 0]  # type: ignore[arg-type]
+        shards[Place.at(shard)] = len(part)
+    return Activations(shards), states[cut:, 0]
 
 
 @torch.no_grad()

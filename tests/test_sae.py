@@ -199,7 +199,7 @@ def test_fewer_rows_than_a_batch_still_train(tmp_path):
 @pytest.mark.parametrize("buffer_bytes", [1, 2**30])
 def test_an_epoch_has_each_training_row_once_and_no_held_out_one(tmp_path, buffer_bytes):
     data = stored(tmp_path, torch.arange(300.0)[:, None, None], buffer_bytes=buffer_bytes)
-    batches = data.batches(19, 0, torch.zeros(3).long())
+    batches = data.batches(19, 0, torch.zeros(3).long(), CPU)
     epoch = torch.cat([next(batches) for _ in range(data.rows // 19)]).flatten().tolist()
     assert epoch != sorted(epoch)
     assert sorted(epoch + data.held_out().flatten().tolist()) == list(range(300))

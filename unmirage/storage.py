@@ -176,10 +176,10 @@ class Place:
 
     def read_tensors(self) -> dict[str, "Tensor"]:
         from safetensors import SafetensorError
-        from safetensors.torch import load
+        from safetensors.torch import load, load_file
 
         try:
-            return load(self.read())
+            return load(self.read()) if self.remote else load_file(self.uri)
         except SafetensorError as error:
             raise DamagedError(f"{self} is damaged ({error}): restore or delete it") from error
 

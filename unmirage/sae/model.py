@@ -61,10 +61,13 @@ class Sae(nn.Module):
         sae.scale.copy_(x.var(dim=0, correction=0).mean().clamp(min=1e-12).rsqrt())
         sae.b_dec.copy_(sae.scale * x.mean(dim=0))
         # Each latent starts near a token, with the strong directions that all tokens share damped.
-        U, S, Vh = torch.linalg.svd(sae._centred(x), full_matrices=False)
+        centred = sae._centred(x)
+        powers, axes = torch.linalg.eigh(centred.T @ centred)
+        damping = powers.clamp(min=1e-12 + 1e-6 * powers[-1].abs()) ** -0.125
+        damped = normalize(centred @ (axes * damping @ axes.T))
         tokens = torch.randperm(max(latents, len(x)), generator=random)[:latents] % len(x)
-        noise = normalize(torch.randn(sae.W_dec.shape, generator=random)).to(x.device)
-        sae.W_dec.copy_(normalize(normalize(U * S**0.75 @ Vh)[tokens] + _JITTER * noise))
+        noise = normalize(torch.randn(sae.W_dec.shape, generator=random).to(x.device))
+        sae.W_dec.copy_(normalize(damped[tokens] + _JITTER * noise))
         sae.W_enc.copy_(sae.W_dec)
         # The active directions overlap, so their plain sum overshoots: fit its length.
         some = x[:512]

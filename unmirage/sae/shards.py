@@ -37,9 +37,10 @@ def shuffled(
             rows += len(part)
             if stop == parts or (rows >= size and rows * part[:1].nbytes >= buffer_bytes):
                 buffer, held = torch.cat(held), []
-                batches = torch.randperm(rows, generator=_seeded(seed, epoch, start)).split(size)
+                drawn = torch.randperm(rows, generator=_seeded(seed, epoch, start))
                 if not start and rows < size:  # a stream with fewer tokens than one batch
-                    batches = (torch.arange(size) % rows,)
+                    drawn = torch.arange(size) % rows
+                batches = drawn.to(buffer.device).split(size)
                 for index in range(done, len(batches) - (len(batches[-1]) < size)):
                     position.copy_(torch.tensor([epoch, start, index + 1]))
                     yield buffer.index_select(0, batches[index])
@@ -56,20 +57,23 @@ class Activations:
         self.rows = sum(_trained(rows) for _, rows in self.shards)
         self.buffer_bytes = buffer_bytes
 
-    def calibration(self, seed: int) -> Tensor:
-        return next(self.batches(min(CALIBRATION_ROWS, self.rows), seed, torch.zeros(3).long()))
+    def calibration(self, seed: int, device: torch.device) -> Tensor:
+        size = min(CALIBRATION_ROWS, self.rows)
+        return next(self.batches(size, seed, torch.zeros(3).long(), device))
 
-    def batches(self, size: int, seed: int, position: Tensor) -> Iterator[Tensor]:
-        return shuffled(self._parts, len(self.shards), size, seed, position, self.buffer_bytes)
+    def batches(
+        self, size: int, seed: int, position: Tensor, device: torch.device
+    ) -> Iterator[Tensor]:
+        def read(indices: list[int]) -> Iterator[Tensor]:
+            for shard, rows in map(self.shards.__getitem__, indices):
+                yield _read(shard)[: _trained(rows)].to(device)
+
+        return shuffled(read, len(self.shards), size, seed, position, self.buffer_bytes)
 
     def held_out(self) -> Tensor:
         per_shard = fmean(rows for _, rows in self.shards) / HELD_OUT_EVERY
         shards = islice(self.shards, math.ceil(_MAX_HELD_OUT / per_shard))
         return torch.cat([_read(shard)[_trained(rows) :].clone() for shard, rows in shards])
-
-    def _parts(self, indices: list[int]) -> Iterator[Tensor]:
-        for shard, rows in map(self.shards.__getitem__, indices):
-            yield _read(shard)[: _trained(rows)]
 
 
 def _seeded(*numbers: int) -> torch.Generator:

@@ -23,10 +23,12 @@ class Residuals(Protocol):
     rows: int
     """In an epoch."""
 
-    def calibration(self, seed: int) -> Tensor:
+    def calibration(self, seed: int, device: torch.device) -> Tensor:
         """A sample, for the centre and the scale."""
 
-    def batches(self, size: int, seed: int, position: Tensor) -> Iterator[Tensor]:
+    def batches(
+        self, size: int, seed: int, position: Tensor, device: torch.device
+    ) -> Iterator[Tensor]:
         """Without end, from `position` [3] on, which is kept pointing at the next batch."""
 
     def held_out(self) -> Tensor: ...
@@ -54,7 +56,7 @@ class SaeLearner(Learner[Tensor]):
         # A short run would end before any latent had been idle for long enough to be revived.
         self.dead_after = min(settings.dead_after, self.steps * self.batch_size // 16)
 
-        first = data.calibration(seed).to(device, torch.float32)
+        first = data.calibration(seed, device).float()
         latents, random = settings.expansion * first.shape[2], torch.Generator().manual_seed(seed)
         k = settings.k if settings.kind == "topk" else 0
         self.saes = [Sae.around(x, latents, k, random) for x in first.unbind(1)]
@@ -65,12 +67,12 @@ class SaeLearner(Learner[Tensor]):
         self.register_buffer("position", torch.zeros(3, dtype=torch.long))
 
     def batches(self, start: int) -> Iterator[Tensor]:
-        batches = self.data.batches(self.batch_size, self.seed, self.position)
+        batches = self.data.batches(self.batch_size, self.seed, self.position, self.idle.device)
         return islice(batches, self.steps - start)
 
     def loss(self, batch: Tensor, team: Team) -> Tensor:
         """The squared error as a share of the variance, plus the loss that shapes the codes."""
-        rows = team.share(batch).to(self.idle.device, torch.float32)
+        rows = team.share(batch).float()
         total = rows.new_zeros(())
         for layer, sae, idle, x in zip(
             self.layers, self.saes, self.idle, rows.unbind(1), strict=True
