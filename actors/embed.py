@@ -10,7 +10,7 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 
-from unmirage.actors.pool import Shard, Task, Written
+from unmirage.actors.receipts import Shard, Task, Written
 from unmirage.hardware import pick_device
 from unmirage.images import load_image
 from unmirage.reward.clip import Backbone

@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import pyarrow as pa
 
-from unmirage.actors.tasks import EngineTask
+from unmirage.actors.engine_task import EngineTask, Row
 from unmirage.datasets.tables import Columns, fields_of, image_of, is_text
 from unmirage.engine.method import Method
 from unmirage.engine.scene import Scene
@@ -22,7 +21,6 @@ from unmirage.settings import RewardName
 from unmirage.storage import Place
 
 KEY = "key"
-Row = dict[str, Any]
 
 # Spelt out, since a part whose values are all empty would not show their types.
 _TEXTS = pa.list_(pa.string())

@@ -1,6 +1,5 @@
 """Carries progress from the workers to a bar on the driver."""
 
-import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from unmirage.progress import progress_bar
+from unmirage.progress import every_second, progress_bar
 
 
 class _Counts:
@@ -56,18 +55,10 @@ class Meter:
     @contextmanager
     def showing(self, title: str, total: int | None, unit: str, done: int = 0) -> Iterator[None]:
         ray.get(self.counts.clear.remote())
-        stop = threading.Event()
-
-        def follow() -> None:
-            while not stop.wait(1):
-                bar.update(done + ray.get(self.counts.total.remote()) - bar.n)
-
         with progress_bar(title, total, unit, done) as bar:
-            thread = threading.Thread(target=follow, daemon=True)
-            thread.start()
-            try:
+            with every_second(lambda: bar.update(done + self._total() - bar.n)):
                 yield
-            finally:
-                stop.set()
-                thread.join(5)
             bar.update((total or bar.n) - bar.n)
+
+    def _total(self) -> int:
+        return ray.get(self.counts.total.remote())

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor, distributed
 
-from unmirage.actors.cluster import Crew
+from unmirage.actors.crew import Crew
 from unmirage.actors.pool import through_actors
 from unmirage.actors.tasks import Record
 from unmirage.datasets.shards import read_block
@@ -32,9 +32,9 @@ class _Recorder:
         """A row for each image, in order. They go as bytes, since Arrow has no bfloat16."""
         (samples,) = read_block(block)[1].values()
         jobs = ((sample.path, partial(self.task.work, sample=sample)) for sample in samples)
-        for _, states in sorted(self.task.engine.stream(jobs), key=lambda pair: pair[0]):
-            states = torch.empty(0) if isinstance(states, ImageError) else states
-            yield pa.table({"residuals": [save({"residuals": states})]})
+        for _, found in sorted(self.task.engine.stream(jobs), key=lambda pair: pair[0]):
+            tensors = {"residuals": torch.empty(0)} if isinstance(found, ImageError) else found
+            yield pa.table({"residuals": [save(tensors)]})
 
 
 @dataclass
@@ -46,13 +46,15 @@ class Stream:
     rows: int
     recorders: Crew
 
-    def calibration(self, seed: int) -> Tensor:
-        return _from_first(lambda: self._aside[0])
+    def calibration(self, seed: int, device: torch.device) -> Tensor:
+        return _from_first(lambda: self._aside[0]).to(device)
 
     def held_out(self) -> Tensor:
         return self._aside[1]
 
-    def batches(self, size: int, seed: int, position: Tensor) -> Iterator[Tensor]:
+    def batches(
+        self, size: int, seed: int, position: Tensor, device: torch.device
+    ) -> Iterator[Tensor]:
         trained = self.samples[self._held :]
 
         def read(order: list[int]) -> Iterator[Tensor]:
@@ -60,7 +62,7 @@ class Stream:
 
         source = shuffled(read, len(trained), size, seed, position, BUFFER_BYTES)
         while True:
-            yield _from_first(partial(next, source))
+            yield _from_first(partial(next, source)).to(device)
 
     @property
     def _held(self) -> int:

@@ -15,7 +15,8 @@ from ray.train.backend import Backend, BackendConfig
 from ray.train.torch import TorchConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 
-from unmirage.actors.cluster import Crew, ray_storage
+from unmirage.actors.cluster import ray_storage
+from unmirage.actors.crew import Crew
 from unmirage.actors.meter import Meter
 from unmirage.curves import Curves
 from unmirage.errors import UnmirageError

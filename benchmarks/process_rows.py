@@ -54,10 +54,8 @@ def trial(bench: Bench) -> Iterator[Row]:
     engine = bench.warm(paths)
     layer, width = engine.decoder.depth * 3 // 4, engine.family.decoder.config.hidden_size
     shift = torch.randn(width, generator=torch.Generator().manual_seed(0))
-    method, steering = (
-        steer(layer, shift.to(engine.device)),
-        {"layer": layer, "shift": shift.tolist()},
-    )
+    method = steer(layer, shift.to(engine.device))
+    steering = {"layer": layer, "shift": shift.tolist()}
     found: dict[str, Any] = {}
 
     def ours() -> None:
@@ -102,6 +100,5 @@ def _script(
     (file := bench.scratch / "job.json").write_text(json.dumps(job))
     process = python(Path(__file__).with_name("stock.py"), file)
     result = json.loads(process.output)
-    return process.seconds + result["seconds"] * (len(paths) / len(result["captions"]) - 1), result[
-        "captions"
-    ]
+    untimed = len(paths) / len(result["captions"]) - 1
+    return process.seconds + untimed * result["seconds"], result["captions"]

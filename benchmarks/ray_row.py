@@ -16,6 +16,7 @@ def stage(bench: Bench) -> Iterator[Row]:
     from unmirage.actors import pool
     from unmirage.actors.cluster import connect
     from unmirage.actors.meter import Meter
+    from unmirage.actors.receipts import unfinished
     from unmirage.actors.tasks import Record
 
     captioned = [sample for sample in bench.samples if sample.captions]
@@ -34,7 +35,7 @@ def stage(bench: Bench) -> Iterator[Row]:
 
     def on_ray(count: int) -> float:
         folder = Place.at(tempfile.mkdtemp(dir=bench.scratch))
-        shards = pool.unfinished(samples[:count], cluster.shard_size, folder)
+        shards = unfinished(samples[:count], cluster.shard_size, folder)
         work = {"residuals": (Record(bench.settings, settings), folder, shards)}
         with meter.showing("residuals", count, "images"):
             return seconds(lambda: pool.write_shards(work, crew, meter))

@@ -76,7 +76,7 @@ def no_ray(monkeypatch):
     import torch
 
     from unmirage.actors import pool
-    from unmirage.actors.cluster import Crew
+    from unmirage.actors.crew import Crew
     from unmirage.curves import Curves
     from unmirage.datasets.shards import as_block
     from unmirage.training import fit
@@ -101,6 +101,6 @@ def no_ray(monkeypatch):
     monkeypatch.setattr(Pipeline, "crew", Crew(1, 2, 0, True))
     monkeypatch.setattr(Pipeline, "meter", meter)
     monkeypatch.setattr(pool, "through_actors", through_actors)
-    monkeypatch.setattr("unmirage.workflows.pipeline.train", train)
+    monkeypatch.setattr("unmirage.workflows.stages.train", train)
     monkeypatch.setattr("unmirage.workflows.job.connect", lambda *_: nullcontext(Pipeline.crew))
     monkeypatch.setattr("unmirage.workflows.job.Meter.start", lambda: meter)

@@ -6,8 +6,8 @@ from socket import gethostname
 import pytest
 
 from unmirage import provenance
-from unmirage.actors.cluster import Crew, plan
-from unmirage.actors.pool import Receipt, unfinished
+from unmirage.actors.crew import Crew, plan
+from unmirage.actors.receipts import Receipt, unfinished
 from unmirage.claim import claim
 from unmirage.errors import UnmirageError
 from unmirage.run import Run

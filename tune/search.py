@@ -10,7 +10,8 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search.optuna import OptunaSearch
 
-from unmirage.actors.cluster import Crew, ray_storage
+from unmirage.actors.cluster import ray_storage
+from unmirage.actors.crew import Crew
 from unmirage.actors.meter import Meter
 from unmirage.errors import UnmirageError
 from unmirage.tune.objective import Outcome, front, pick_recipes

@@ -7,7 +7,7 @@ from typing import Any
 import optuna
 
 from unmirage.errors import UnmirageError
-from unmirage.methods import METHODS, Recipe, learnt_from
+from unmirage.methods import DEFAULT_REWARDS, Recipe, learnt_from
 from unmirage.methods.kit import tau_rejecting
 from unmirage.methods.names import checked
 from unmirage.run import Run
@@ -74,7 +74,8 @@ class Space:
         for name in point["method"].split("+"):
             values = {key: _short(point[f"{name}.{key}"]) for key in self.axes[name]}
             if (share := values.pop("rejected", None)) is not None:
-                values["tau"] = tau_rejecting(share, METHODS[name](**values).reward, self.run)  # type: ignore[attr-defined]
+                reward = values.get("reward", DEFAULT_REWARDS[name])
+                values["tau"] = tau_rejecting(share, reward, self.run)
             recipe[name] = values
         return recipe
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from ray import tune
 
-from unmirage.actors import pool
 from unmirage.actors.meter import Meter
+from unmirage.actors.receipts import write_once
 from unmirage.actors.tasks import Respond
 from unmirage.metrics.chair import Tally, tally, truth_of
 from unmirage.metrics.vocabulary import Vocabulary
@@ -74,7 +74,7 @@ class Trial(tune.Trainable):
         study, stop = self.study, self.study.rungs[self.iteration]
         folder = study.folder / digest(self.task.causes())
         samples = study.samples[self.done : stop]
-        receipt = pool.write_once(self.task, self.iteration, samples, folder, self._report)
+        receipt = write_once(self.task, self.iteration, samples, folder, self._report)
         self.captions |= {row["id"]: row["text"] for row in (folder / receipt.file).read_rows()}
         self.done, self.seconds = stop, self.seconds + receipt.notes["seconds"]
 

@@ -1,6 +1,9 @@
 """One look for every progress bar, on a terminal and in a log."""
 
 import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from tqdm import tqdm
 
@@ -17,6 +20,23 @@ def progress_bar(title: str, total: int | None, unit: str, done: int = 0) -> tqd
         miniters=0,
         dynamic_ncols=True,
     )
+
+
+@contextmanager
+def every_second(update: Callable[[], object]) -> Iterator[None]:
+    """Keeps a bar moving while this thread is at work."""
+    stop = threading.Event()
+
+    def repeat() -> None:
+        while not stop.wait(1):
+            update()
+
+    (thread := threading.Thread(target=repeat, daemon=True)).start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join(5)
 
 
 def say(message: str) -> None:

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from statistics import fmean
 from typing import Any
 
-from unmirage.metrics.chair import compare, cut_to_length, tally, wilcoxon
+from unmirage.metrics.chair import beside_base, tally
 from unmirage.metrics.vocabulary import Reader
 from unmirage.reward.phases import is_broken
 from unmirage.run import Stage
@@ -20,18 +20,19 @@ def chair_table(
     vocabulary: Reader,
 ) -> Results:
     """`captions` go by method, "base" among them, and then by image."""
-    base = tally(captions["base"], truth, vocabulary)
-    table = {"base": asdict(base.scores())}
-    for name, texts in captions.items():
-        if name != "base":
-            counts = tally(texts, truth, vocabulary)
-            control = tally(cut_to_length(captions["base"], texts), truth, vocabulary)
-            table[name] = asdict(counts.scores()) | {
-                "change": {score: asdict(span) for score, span in compare(counts, base).items()},
-                "wilcoxon": wilcoxon(counts, base),
-                "length_matched": asdict(control.scores()),
-            }
+    table = {name: asdict(tally(t, truth, vocabulary).scores()) for name, t in captions.items()}
+    for name in table.keys() - {"base"}:
+        found = asdict(beside_base(captions[name], captions["base"], truth, vocabulary))
+        table[name] |= {
+            "change": found["difference"],
+            "wilcoxon": found["wilcoxon_p"],
+            "length_matched": found["base_cut_to_length"],
+        }
     return table
+
+
+def captions_of(stage: Stage) -> dict[str, str]:
+    return {row["id"]: row["text"] for row in stage.rows()}
 
 
 def costs(stage: Stage) -> dict[str, Any]:

@@ -9,12 +9,13 @@ from unmirage.analysis import Inspection, Row
 from unmirage.analysis.dynamics import Truth
 from unmirage.methods import Recipe
 from unmirage.metrics.chair import truth_of
-from unmirage.results import Results, chair_table, costs
+from unmirage.results import Results, captions_of, chair_table, costs
 from unmirage.run import Stage, stage_name
 from unmirage.samples import Sample
 from unmirage.settings import AnalysisSettings
 from unmirage.storage import Place
-from unmirage.workflows.pipeline import TRAINING, Jobs, Pipeline
+from unmirage.workflows.pipeline import Pipeline
+from unmirage.workflows.stages import Jobs
 
 
 @dataclass
@@ -24,18 +25,14 @@ class Analysis:
 
     def __post_init__(self) -> None:
         pipeline, vocabulary = self.pipeline, self.pipeline.vocabulary
-        self.run, self.images = pipeline.run, pipeline.unseen(pipeline.splits.tune, TRAINING)
+        self.run, self.images = pipeline.run, pipeline.tune_images
         labelled = self.images + pipeline.splits.train
         self.truth = Truth({s.id: truth_of(s, vocabulary) for s in labelled}, vocabulary)
 
     @cached_property
-    def base(self) -> Stage:
-        return self.pipeline.map("tune-base", Respond(self.pipeline.model, {}), self.images)
-
-    @cached_property
     def captioned(self) -> list[Sample]:
         """The images, with the base model's caption in place of their own."""
-        texts = captions_of(self.base)
+        texts = captions_of(self.pipeline.tune_base)
         return [replace(s, captions=(texts[s.id],)) for s in self.images if texts.get(s.id)]
 
     def file(self, name: str) -> Place:
@@ -63,11 +60,7 @@ class Analysis:
         return rows, dict(zip(recipes, stages[len(inspections) :], strict=True))
 
     def chair(self, stages: Mapping[str, Stage]) -> Results:
-        stages = {"base": self.base, **stages}
+        stages = {"base": self.pipeline.tune_base, **stages}
         captions = {name: captions_of(stage) for name, stage in stages.items()}
         table = chair_table(captions, self.truth.objects, self.truth.vocabulary)
         return {name: table[name] | costs(stage) for name, stage in stages.items()}
-
-
-def captions_of(stage: Stage) -> dict[str, str]:
-    return {row["id"]: row["text"] for row in stage.rows()}

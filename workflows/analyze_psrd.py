@@ -3,24 +3,23 @@
 from unmirage.analysis import Row, figures
 from unmirage.analysis.dynamics import against_penalty, dynamics, label_quality, scored, separation
 from unmirage.analysis.rewards import ALPHAS, Audit, Penalty
-from unmirage.methods import Recipe
-from unmirage.methods.kit import REWARD_STAGES, tau_rejecting
-from unmirage.results import Results
+from unmirage.methods import DEFAULT_REWARDS, Recipe
+from unmirage.methods.kit import has_learnt, tau_rejecting
+from unmirage.results import Results, captions_of
 from unmirage.settings import RewardName
-from unmirage.workflows.analysis import Analysis, captions_of
+from unmirage.workflows.analysis import Analysis
 
-_METHODS: dict[str, RewardName] = {"guard": "residual", "psrd": "clip"}
 _AUDITED: tuple[RewardName, ...] = ("untuned", "clip", "residual", "ask")
 
 
 def analyze_psrd(analysis: Analysis) -> Row:
     run, truth, settings = analysis.run, analysis.truth, analysis.settings
-    rewards = tuple(name for name in _AUDITED if set(REWARD_STAGES[name]) <= run.stages().keys())
-    methods = {name: reward for name, reward in _METHODS.items() if reward in rewards}
+    rewards = tuple(name for name in _AUDITED if has_learnt(run, name))
+    methods = {name: reward for name, reward in DEFAULT_REWARDS.items() if reward in rewards}
     recipes: dict[str, Recipe] = {}
     for name in settings.swept:
         for share in settings.rejected:
-            tau = tau_rejecting(share, _METHODS[name], run)
+            tau = tau_rejecting(share, DEFAULT_REWARDS[name], run)
             recipes[f"{name}:tau={tau}"] = {name: {"tau": tau}}
     some = analysis.captioned[: settings.inspected]
     rows, stages = analysis.measure(
@@ -36,7 +35,7 @@ def analyze_psrd(analysis: Analysis) -> Row:
         "methods": {name: table[name] | {"recipe": recipes.get(name, {})} for name in table},
         "dynamics": {
             name: dynamics(captions_of(stage), truth)
-            for name, stage in {"base": analysis.base, **stages}.items()
+            for name, stage in {"base": analysis.pipeline.tune_base, **stages}.items()
         },
         "rewards": {
             unit: {name: separation(*scored(rows["audit"], name, unit, truth)) for name in rewards}

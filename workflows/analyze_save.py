@@ -80,9 +80,8 @@ def draw_gallery(analysis: Analysis, rows: list[Row], ranking: Ranking) -> None:
         found = [
             (paths[r["id"]], r["activation"][side], r["patch"] and r["patch"][side]) for r in rows
         ]
-        gallery[f"{name} {getattr(ranking, name)[0]}"] = sorted(found, key=lambda image: -image[1])[
-            :3
-        ]
+        found.sort(key=lambda image: -image[1])
+        gallery[f"{name} {getattr(ranking, name)[0]}"] = found[:3]
     figures.gallery(analysis.file("features.png"), gallery)
 
 
@@ -91,10 +90,8 @@ def draw_activations(
 ) -> None:
     found = read_joined(analysis.run.finished("probe").shards)
     sae = Sae.load(sae_file(analysis.run.finished("sae").folder, layer))
-    x, right = (
-        found["residuals"][:, layers.index(layer)].float(),
-        found["said_yes"] == found["present"],
-    )
+    x = found["residuals"][:, layers.index(layer)].float()
+    right = found["said_yes"] == found["present"]
     panels = {}
     for name in _FEATURES:
         values = activations(sae, x, feature := getattr(ranking, name)[0])

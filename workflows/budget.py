@@ -18,10 +18,8 @@ def within_budget(pipeline: Pipeline, record: Record, samples: list[Sample]) -> 
     """An image's tokens depend on the model, so where they matter, a pilot counts them."""
     settings, seed, free = record.settings, pipeline.config.seed, pipeline.run.folder.free()
     precision = 2 if "16" in record.model.dtype else 4
-    each, bound = (
-        settings.tokens_per_image * len(settings.layers) * pipeline.width * precision,
-        "at most",
-    )
+    each: float = settings.tokens_per_image * len(settings.layers) * pipeline.width * precision
+    bound = "at most"
     if settings.tokens or len(samples) * each > free:
         pilot = pipeline.map("pilot", record, choose(samples, _PILOT_IMAGES, seed))
         images = pilot.summary["images"]

@@ -23,4 +23,5 @@ def main(config: DemoConfig) -> None:
     for base, tuned in zip(before, after, strict=True):
         table.add_row(base["id"], base["text"], tuned["text"])
     console().print(table)
+    print(f"The report is {finished.folder / 'report.html'}")
     print(f"The images are in {sample / 'test'}. They are too few to be evidence of anything.")

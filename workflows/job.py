@@ -9,9 +9,11 @@ from datetime import timedelta
 from pyarrow import parquet
 
 from unmirage.actors import pool
-from unmirage.actors.cluster import Crew, connect
+from unmirage.actors.cluster import connect
+from unmirage.actors.crew import Crew
 from unmirage.actors.jobs import KEY, RowTask
 from unmirage.actors.meter import Meter
+from unmirage.actors.receipts import Receipt, read_receipts, unfinished
 from unmirage.claim import claim
 from unmirage.datasets.splits import require_few_skipped
 from unmirage.errors import UnmirageError
@@ -78,19 +80,17 @@ def _keys_in(out: Place) -> set[str]:
         return {key for part in readers.map(keys, out.names("part-*.parquet")) for key in part}
 
 
-def _work_through(
-    task: RowTask, samples: list[Sample], size: int, crew: Crew
-) -> list[pool.Receipt]:
+def _work_through(task: RowTask, samples: list[Sample], size: int, crew: Crew) -> list[Receipt]:
     folder, meter = task.out / _WORK / secrets.token_hex(4), Meter.start()
     with meter.showing("rows", len(samples), "images"):
-        shards = pool.unfinished(samples, size, folder)
+        shards = unfinished(samples, size, folder)
         pool.write_shards({"rows": (task, folder, shards)}, crew, meter)
-    receipts = pool.read_receipts(folder)
+    receipts = read_receipts(folder)
     folder.parent.delete()
     return receipts
 
 
-def _list_skipped(receipts: list[pool.Receipt], rows: int, out: Place) -> None:
+def _list_skipped(receipts: list[Receipt], rows: int, out: Place) -> None:
     skipped = {key: why for receipt in receipts for key, why in receipt.skipped.items()}
     (out / _SKIPPED).write_json(skipped)
     if skipped:
@@ -98,7 +98,7 @@ def _list_skipped(receipts: list[pool.Receipt], rows: int, out: Place) -> None:
     require_few_skipped(skipped, rows, "cannot be read")
 
 
-def _projection(receipts: list[pool.Receipt], left: int, crew: Crew) -> str:
+def _projection(receipts: list[Receipt], left: int, crew: Crew) -> str:
     seconds = sum(r.notes["seconds"] + r.notes["tower_seconds"] for r in receipts)
     each = seconds / sum(len(receipt.ids) for receipt in receipts)
     whole = timedelta(seconds=math.ceil(left * each / crew.workers))

@@ -12,7 +12,8 @@ from unmirage.reward.phases import load_parser
 from unmirage.reward.train import RewardLearner
 from unmirage.workflows.cli import script
 from unmirage.workflows.config import Config
-from unmirage.workflows.pipeline import Jobs, Pipeline
+from unmirage.workflows.pipeline import Pipeline
+from unmirage.workflows.stages import Jobs
 from unmirage.workflows.summary import print_summary
 
 

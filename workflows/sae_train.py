@@ -19,17 +19,16 @@ from unmirage.storage import Place
 from unmirage.workflows.budget import within_budget
 from unmirage.workflows.cli import script
 from unmirage.workflows.config import Config
-from unmirage.workflows.pipeline import Jobs, Pipeline
+from unmirage.workflows.pipeline import Pipeline
+from unmirage.workflows.stages import Jobs
 from unmirage.workflows.summary import print_summary
 
 
 def sae_train(pipeline: Pipeline) -> None:
     config, model, layers = pipeline.config, pipeline.model, pipeline.layers
     samples = pipeline.splits.train + sharegpt4v_samples(pipeline)
-    record, questions = (
-        Record(model, replace(config.record, layers=layers)),
-        probe_questions(pipeline),
-    )
+    record = Record(model, replace(config.record, layers=layers))
+    questions = probe_questions(pipeline)
     probe: Jobs = {"probe": (Probe(model, layers, config.probe.at == "answer"), questions)}
     probe = probe if questions else {}
 

@@ -3,10 +3,11 @@
 
 from typing import Any
 
-from unmirage.actors.tasks import Respond
+from unmirage.methods import DEFAULT_REWARDS
+from unmirage.methods.kit import has_learnt
 from unmirage.metrics.chair import truth_of
 from unmirage.progress import say
-from unmirage.results import costs
+from unmirage.results import captions_of, costs
 from unmirage.run import Run
 from unmirage.storage import Place
 from unmirage.tune.search import search
@@ -14,7 +15,7 @@ from unmirage.tune.space import Space
 from unmirage.tune.trial import Study
 from unmirage.workflows.cli import script
 from unmirage.workflows.config import Config
-from unmirage.workflows.pipeline import TRAINING, Pipeline
+from unmirage.workflows.pipeline import Pipeline
 from unmirage.workflows.summary import print_front, print_summary
 from unmirage.workflows.unlabelled import calibrate
 from unmirage.workflows.vti_train import vti_train
@@ -31,10 +32,8 @@ def tune(pipeline: Pipeline) -> None:
     space = Space.of(config.search, methods, run)
     learnt = space.learnt()
 
-    images = pipeline.unseen(pipeline.splits.tune, TRAINING)
-    base = pipeline.map("tune-base", Respond(pipeline.model, {}), images)
-    captions = {row["id"]: row["text"] for row in base.rows()}
-    samples = [sample for sample in images if sample.id in captions]
+    captions = captions_of(base := pipeline.tune_base)
+    samples = [sample for sample in pipeline.tune_images if sample.id in captions]
 
     def work(_: Place) -> dict[str, Any]:
         folder, trials = run.stage("trials", base.key).folder, config.search.most_trials
@@ -54,9 +53,8 @@ def tune(pipeline: Pipeline) -> None:
 
 def learnt_methods(run: Run) -> tuple[str, ...]:
     """Each method that the run has what it needs for, and SAVE with each of the others."""
-    stages = run.stages()
-    retrying = [name for name, stage in (("guard", "head"), ("psrd", "reward")) if stage in stages]
-    steered = ["save", *(f"save+{name}" for name in retrying)] if "features" in stages else []
+    retrying = [name for name, reward in DEFAULT_REWARDS.items() if has_learnt(run, reward)]
+    steered = ["save", *(f"save+{name}" for name in retrying)] if "features" in run.stages() else []
     return (*retrying, *steered) or ("save",)
 
 

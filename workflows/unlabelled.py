@@ -5,15 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from unmirage.actors.tasks import Respond, Verify
+from unmirage.actors.tasks import Verify
 from unmirage.families import family_of
 from unmirage.methods.kit import tau_rejecting
 from unmirage.metrics.model_labelled import Nouns
 from unmirage.progress import say
+from unmirage.results import captions_of
 from unmirage.samples import Sample
 from unmirage.storage import Place
 from unmirage.weights import Checkpoint
-from unmirage.workflows.pipeline import TRAINING, Pipeline
+from unmirage.workflows.pipeline import Pipeline
 
 
 def calibrate(pipeline: Pipeline) -> None:
@@ -22,10 +23,8 @@ def calibrate(pipeline: Pipeline) -> None:
     run, head = pipeline.run, pipeline.run.finished("head")
     denied = 1 - head.summary["grounded_share"]
     if pipeline.config.judge:
-        images = pipeline.unseen(pipeline.splits.tune, TRAINING)
-        base = pipeline.map("tune-base", Respond(pipeline.model, {}), images)
-        captions = {row["id"]: row["text"] for row in base.rows()}
-        truth, nouns = judged(pipeline, "tune-judge", images, [captions])
+        captions = captions_of(pipeline.tune_base)
+        truth, nouns = judged(pipeline, "tune-judge", pipeline.tune_images, [captions])
         false = [m.category not in truth[i] for i in truth for m in nouns.mentions(captions[i])]
         denied = sum(false) / max(1, len(false))
 

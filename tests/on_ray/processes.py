@@ -20,7 +20,7 @@ import psutil
 from ray.autoscaler._private.fake_multi_node.node_provider import FAKE_HEAD_NODE_ID as HEAD
 from ray.autoscaler._private.fake_multi_node.node_provider import FakeMultiNodeProvider
 
-from unmirage.actors.cluster import loopback_environment
+from unmirage.actors.startup import loopback_environment
 
 BIN = Path(sys.executable).parent
 STORE = 200_000_000

@@ -17,6 +17,7 @@ from unmirage.methods.vista import Vista
 from unmirage.methods.vti import Vti
 from unmirage.run import Run
 from unmirage.sae.exchange import stamp
+from unmirage.settings import RewardName
 
 Recipe = dict[str, dict[str, Any]]
 """The settings of each method to apply, by its name. An empty recipe is the base model."""
@@ -38,6 +39,8 @@ METHODS: dict[str, type[Buildable]] = {
     "vista": Vista,
     "devils": Devils,
 }
+DEFAULT_REWARDS: dict[str, RewardName] = {"guard": Guard.reward, "psrd": Psrd.reward}
+"""Of the methods that judge each phase."""
 
 
 def build(recipe: Recipe, kit: Kit) -> Method:

@@ -34,6 +34,10 @@ def finished(run: Run | None, stage: str) -> Stage:
     return run.finished(stage)
 
 
+def has_learnt(run: Run, reward: RewardName) -> bool:
+    return set(REWARD_STAGES[reward]) <= run.stages().keys()
+
+
 def tau_rejecting(share: float, reward: RewardName, run: Run) -> float:
     """Rewards differ in scale, so τ is better chosen by the held-out self-labels below it."""
     if reward in ("ask", "untuned"):
@@ -105,20 +109,18 @@ class Kit:
         if name == "ask":
             return Judge(), tau or 0.0
         run = Run.open(source) if source else self.run
-        stage, key = (
-            finished(run, *REWARD_STAGES[name]),
-            "untuned_tau" if name == "untuned" else "tau",
-        )
-        if tau is None and (tau := stage.summary.get(key)) is None:
+        stage = finished(run, *REWARD_STAGES[name])
+        calibrated = stage.summary.get("untuned_tau" if name == "untuned" else "tau")
+        if tau is None and (tau := calibrated) is None:
             raise UnmirageError(f"{stage.folder} has no calibrated τ: give tau=")
         if name in ("clip", "untuned"):
             return self._clip(stage, name == "clip"), tau
         assert run is not None
         run.require_weights(self.engine.fingerprint, self.engine.name)
         quick = head.ResidualReward(head.Head.load(stage.folder).to(self.engine.device))
-        return Cascade(
-            quick, Judge(), tau - _UNCLEAR, tau + _UNCLEAR
-        ) if name == "cascade" else quick, tau
+        if name == "cascade":
+            return Cascade(quick, Judge(), tau - _UNCLEAR, tau + _UNCLEAR), tau
+        return quick, tau
 
     def _load_clip(self, stage: Stage, tuned: bool) -> Reward:
         # open_clip is slow to import, and only this reward needs it.

@@ -88,10 +88,9 @@ class Save(Settings):
         ranking = kit.ranking(layer, self.score)
         good = dict.fromkeys(ranking.grounded[: self.top], 1.0)
         bad = dict.fromkeys(ranking.hallucinated[: self.top], -1.0)
-        along_bad = dict.fromkeys(bad, 1.0)
-        return {"grounded": good, "hallucinated": along_bad, "against": bad, "both": good | bad}[
-            self.use
-        ]
+        if self.use == "hallucinated":
+            return dict.fromkeys(bad, 1.0)
+        return {"grounded": good, "against": bad, "both": good | bad}[self.use]
 
     def _size(self, median_norm: float) -> float:
         if self.alpha is None:

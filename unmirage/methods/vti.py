@@ -70,10 +70,8 @@ async def differences(scene: Scene, captions: Sequence[str], masks: int) -> dict
     """One image's evidence: a true caption less a false one, and masked copies less the image."""
     family, branch = scene.engine.family, Branch(scene.engine.settings.prompt)
     true, false = [await scene.last_states(branch, family.answer_tokens(c)) for c in captions]
-    image, random = (
-        scene.image().resize((_SIDE, _SIDE)),
-        np.random.default_rng(int(scene.digest, 16)),
-    )
+    image = scene.image().resize((_SIDE, _SIDE))
+    random = np.random.default_rng(int(scene.digest, 16))
     masked = sum(_vision_states(family, _mask(image, random)) for _ in range(masks)) / masks
     vision = masked - _vision_states(family, image)
     return {"text": (true - false).cpu()[None], "vision": vision.bfloat16().cpu()[None]}

@@ -1,24 +1,13 @@
 """CHAIR as a benchmark: one caption for each image, scored against the image's objects."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from unmirage.metrics import chair
 from unmirage.metrics.benchmark import Benchmark, Item
 from unmirage.metrics.labels import read_labels
-from unmirage.metrics.statistics import Interval
 from unmirage.records import read_records, require
 from unmirage.settings import ModelSettings
-
-
-@dataclass(frozen=True, slots=True)
-class Comparison:
-    base: chair.ChairScores
-    base_cut_to_length: chair.ChairScores
-    difference: dict[str, Interval]
-    """The paired bootstrap's 95% interval of method minus base."""
-    wilcoxon_p: dict[str, float]
 
 
 class Chair(Benchmark[None, chair.ChairScores]):
@@ -43,14 +32,5 @@ class Chair(Benchmark[None, chair.ChairScores]):
     def grade(self, answers: Mapping[str, str]) -> chair.ChairScores:
         return chair.tally(answers, self.labels.truth(answers), self.labels.vocabulary).scores()
 
-    def compare(self, method: Mapping[str, str], base: Mapping[str, str]) -> Comparison:
-        cut, truth = chair.cut_to_length(base, method), self.labels.truth(base)
-        ours, theirs, control = (
-            chair.tally(captions, truth, self.labels.vocabulary) for captions in (method, base, cut)
-        )
-        return Comparison(
-            base=theirs.scores(),
-            base_cut_to_length=control.scores(),
-            difference=chair.compare(ours, theirs),
-            wilcoxon_p=chair.wilcoxon(ours, theirs),
-        )
+    def compare(self, method: Mapping[str, str], base: Mapping[str, str]) -> chair.Comparison:
+        return chair.beside_base(method, base, self.labels.truth(base), self.labels.vocabulary)

@@ -42,6 +42,15 @@ class ChairScores:
     vocabulary: str
 
 
+@dataclass(frozen=True, slots=True)
+class Comparison:
+    base: ChairScores
+    base_cut_to_length: ChairScores
+    difference: dict[str, Interval]
+    """The paired bootstrap's 95% interval of method minus base."""
+    wilcoxon_p: dict[str, float]
+
+
 class CaptionCounts(NamedTuple):
     mentions: int
     false_mentions: int
@@ -101,9 +110,22 @@ def tally(
     return Tally(counts, vocabulary.name)
 
 
+def beside_base(
+    method: Mapping[str, str],
+    base: Mapping[str, str],
+    truth: Mapping[str, frozenset[str]],
+    vocabulary: Reader,
+) -> Comparison:
+    cut = cut_to_length(base, method)
+    ours, theirs, control = (tally(texts, truth, vocabulary) for texts in (method, base, cut))
+    return Comparison(
+        theirs.scores(), control.scores(), compare(ours, theirs), wilcoxon(ours, theirs)
+    )
+
+
 def compare(method: Tally, base: Tally, seed: int = 0) -> dict[str, Interval]:
     """For each score, the paired bootstrap's 95% interval of method minus base."""
-    return {name: paired_bootstrap(*pair, seed) for name, pair in _paired(method, base).items()}
+    return paired_bootstrap(_paired(method, base), seed)
 
 
 def wilcoxon(method: Tally, base: Tally) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """Ratios, and whether two methods differ on the same images."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -59,16 +59,19 @@ def harmonic_mean(a: float, b: float) -> float:
     return 2 * a * b / (a + b) if a + b else 0.0
 
 
-def paired_bootstrap(method: Ratio, base: Ratio, seed: int = 0) -> Interval:
-    """The 95% percentile interval of method minus base, drawing the same images for both."""
-    rng, images = np.random.default_rng(seed), len(base.part)
-    differences = []
+def paired_bootstrap(pairs: Mapping[str, tuple[Ratio, Ratio]], seed: int) -> dict[str, Interval]:
+    """The 95% percentile interval of each first minus its second, all from the same draws."""
+    rng, images = np.random.default_rng(seed), len(next(iter(pairs.values()))[0].part)
+    differences: dict[str, list[Counts]] = {name: [] for name in pairs}
     for _ in range(RESAMPLES // 100):  # in blocks, so that memory stays small for many images
         draws = rng.integers(images, size=(100, images))
         weights = np.array([np.bincount(row, minlength=images) for row in draws], dtype=float)
-        differences.append(method.weighted(weights) - base.weighted(weights))
-    low, high = np.percentile(differences, [2.5, 97.5])
-    return Interval(float(low), float(high))
+        for name, (method, base) in pairs.items():
+            differences[name].append(method.weighted(weights) - base.weighted(weights))
+    return {
+        name: Interval(*np.percentile(found, [2.5, 97.5]).tolist())
+        for name, found in differences.items()
+    }
 
 
 def signed_rank(method: Ratio, base: Ratio) -> float:

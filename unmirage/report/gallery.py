@@ -80,10 +80,8 @@ def exhibits(run: Run, methods: Results, shown: str) -> Iterator[Exhibit]:
 
 
 def _caption(answer: Mapping[str, Any], false: Sequence[Mapping[str, Any]]) -> Caption:
-    text, ends = (
-        answer["text"],
-        (end for mention in false for end in (mention["start"], mention["end"])),
-    )
+    text = answer["text"]
+    ends = (end for mention in false for end in (mention["start"], mention["end"]))
     cuts = list(accumulate([0, *ends, len(text)], max))
     pieces = [(text[cuts[at] : cuts[at + 1]], at % 2 == 1) for at in range(len(cuts) - 1)]
     phases = answer.get("phases") or ()
