@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
@@ -64,14 +65,8 @@ def gallery(file: Sink, rows: Mapping[str, Sequence[tuple[str, float, Sequence[f
             axes.set_title(f"{feature}: {value:.2g}" if value else f"{feature}: silent", size=10)
             axes.set_axis_off()
             if box and value:
-                left, top, right, bottom = (
-                    v * side for v, side in zip(box, image.size * 2, strict=True)
-                )
-                axes.add_patch(
-                    Rectangle(
-                        (left, top), right - left, bottom - top, fill=False, color="red", lw=2
-                    )
-                )
+                start, end = np.reshape(box, (2, 2)) * image.size
+                axes.add_patch(Rectangle(start, *end - start, fill=False, color="red", lw=2))
     _save(figure, file)
 
 

@@ -1,8 +1,5 @@
 """Loads a model into the adapter that its config names."""
 
-from transformers import AutoModelForImageTextToText, AutoProcessor
-from transformers.utils import logging
-
 from unmirage.errors import UnmirageError
 from unmirage.families.base import Family
 from unmirage.families.instructblip import InstructBlip
@@ -41,6 +38,10 @@ def family_of(checkpoint: Checkpoint) -> type[Family]:
 
 
 def load_family(checkpoint: Checkpoint, settings: ModelSettings) -> Family:
+    # These take seconds to import, which a driver, a Train worker or a report need not wait for.
+    from transformers import AutoModelForImageTextToText, AutoProcessor
+    from transformers.utils import logging
+
     family = family_of(checkpoint)
     device = pick_device(settings.device)
     dtype = pick_dtype(device, settings.dtype)

@@ -6,10 +6,6 @@ import torch
 from PIL.Image import Image
 from torch import Tensor
 from torch.nn.functional import pad
-from transformers.models.llava_next.modeling_llava_next import (
-    get_anyres_image_grid_shape,
-    unpad_image,
-)
 
 from unmirage.families.base import Tensors, Vision, grid
 from unmirage.families.llava import Llava
@@ -36,11 +32,12 @@ class LlavaNext(Llava):
         return self.model.model.get_image_features(pixels, layouts, return_dict=True).pooler_output
 
     def patches(self, vision: Vision, size: tuple[int, int]) -> Tensor:
+        from transformers.models.llava_next import modeling_llava_next as stock
+
         config, side = self.model.config, self.side
-        tile = config.vision_config.image_size
-        down, across = get_anyres_image_grid_shape(vision.layout, config.image_grid_pinpoints, tile)
-        _, rows, columns = unpad_image(
-            torch.empty(0, down * side, across * side), vision.layout
-        ).shape
+        shapes, tile = config.image_grid_pinpoints, config.vision_config.image_size
+        down, across = stock.get_anyres_image_grid_shape(vision.layout, shapes, tile)
+        tiled = torch.empty(0, down * side, across * side)
+        _, rows, columns = stock.unpad_image(tiled, vision.layout).shape
         with_newlines = pad(grid(rows, columns), (0, 0, 0, 1), value=torch.nan)
         return torch.cat([grid(side, side).flatten(0, 1), with_newlines.flatten(0, 1)])

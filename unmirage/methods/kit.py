@@ -10,6 +10,7 @@ from torch import Tensor
 from unmirage.errors import UnmirageError
 from unmirage.reward import adapters, head
 from unmirage.reward.claims import Reward
+from unmirage.reward.clip import Backbone, ClipReward
 from unmirage.reward.judge import Cascade, Judge
 from unmirage.run import Run, Stage
 from unmirage.sae.exchange import load_foreign
@@ -123,9 +124,6 @@ class Kit:
         return quick, tau
 
     def _load_clip(self, stage: Stage, tuned: bool) -> Reward:
-        # open_clip is slow to import, and only this reward needs it.
-        from unmirage.reward.clip import Backbone, ClipReward
-
         weights = (stage.folder / adapters.WEIGHTS).read_tensors()
         if not tuned:
             weights = {name: torch.zeros_like(weight) for name, weight in weights.items()}

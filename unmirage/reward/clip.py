@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterable, Sequence
 from weakref import WeakKeyDictionary
 
-import open_clip
 import torch
 from PIL.Image import Image
 from torch import Tensor
@@ -21,6 +20,8 @@ _BATCH = 64
 
 def require_backbone(backbone: str) -> tuple[str, str | None]:
     """open_clip's model name and pretrained tag. Without a tag it would keep random weights."""
+    import open_clip  # which takes seconds, and only this reward needs
+
     name, _, tag = backbone.partition("/")
     if (name, tag) in open_clip.list_pretrained():
         return name, tag
@@ -37,6 +38,8 @@ class Backbone:
     """The frozen towers. Both return unit vectors [n, d] on the CPU."""
 
     def __init__(self, backbone: str, device: torch.device) -> None:
+        import open_clip
+
         name, tag = require_backbone(backbone)
         try:
             model, _, self.transform = open_clip.create_model_and_transforms(
@@ -47,6 +50,7 @@ class Backbone:
                 f"--reward.backbone {backbone} cannot be loaded: {error}"
             ) from error
         self.model = model.eval().requires_grad_(False)
+        self._causal = type(model) is open_clip.CLIP and model.attn_mask is not None
         self.tokenizer = open_clip.get_tokenizer(name)
         self.device = device
 
@@ -63,8 +67,7 @@ class Backbone:
 
     def _encode(self, tokens: Tensor) -> Tensor:
         model = self.model
-        causal = type(model) is open_clip.CLIP and model.attn_mask is not None
-        if not (causal and model.text_pool_type == "argmax"):
+        if not (self._causal and model.text_pool_type == "argmax"):
             return model.encode_text(tokens.to(self.device), normalize=True)
         # Such a tower never reads the padding, which is most of a phase's 77 tokens.
         n = int(tokens.argmax(dim=1).max()) + 1
