@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, normalize
 
-from unmirage.sae.sparse import Decode, Encode
+from unmirage.sae.sparse import Encode, decode
 from unmirage.storage import Place
 
 CHUNK = 4096
@@ -79,11 +79,11 @@ class Sae(nn.Module):
         return self.decode(self.encode(x))
 
     def encode(self, x: Tensor) -> Codes:
-        values, indices = Encode.apply(self._centred(x), self.W_enc, self.b_enc, self.k)
+        values, indices = Encode.apply(self.scale * x, self.b_dec, self.W_enc, self.b_enc, self.k)
         return Codes(values.relu(), indices)
 
     def decode(self, codes: Codes) -> Tensor:
-        return (Decode.apply(self.W_dec, codes.indices, codes.values) + self.b_dec) / self.scale
+        return (decode(self.W_dec, codes.indices, codes.values) + self.b_dec) / self.scale
 
     def clamp(self, x: Tensor, features: list[int], values: Tensor) -> Tensor:
         """Equations 10 to 13: the reconstruction, with `features` set before the top k."""
@@ -97,8 +97,8 @@ class Sae(nn.Module):
         It stands for the error of `decode`, so the decoder's bias is not added again.
         """
         weights, k = (self.W_enc[dead], self.b_enc[dead]), min(len(dead), self.k)
-        values, indices = Encode.apply(self._centred(x), *weights, k)
-        return Decode.apply(self.W_dec[dead], indices, values) / self.scale
+        values, indices = Encode.apply(self.scale * x, self.b_dec, *weights, k)
+        return decode(self.W_dec[dead], indices, values) / self.scale
 
     def direction(self, feature: int) -> Tensor:
         return normalize(self.W_dec[feature].detach(), dim=0)

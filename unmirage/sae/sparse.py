@@ -41,10 +41,13 @@ def spread(rows: Tensor, indices: Tensor, weights: Tensor, latents: int) -> Tens
 
 
 class Encode(torch.autograd.Function):
-    """The top k of `x @ weight.T + bias`, with gradients through those k alone."""
+    """The top k of `(x - centre) @ weight.T + bias`, with gradients through those k alone."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    def forward(
+        ctx: Any, x: Tensor, centre: Tensor, weight: Tensor, bias: Tensor, k: int
+    ) -> tuple[Tensor, Tensor]:
+        x = x - centre
         chunks = 1 + len(x) * len(weight) // (_CPU_CHUNK if x.is_cpu else _GPU_CHUNK)
         # Under autocast, cast once: the product is the only dense one, and nearly all the cost.
         kind = x.device.type
@@ -57,24 +60,26 @@ class Encode(torch.autograd.Function):
         return values.to(x.dtype), indices
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+    def backward(ctx: Any, grad: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         x, weight, indices = ctx.saved_tensors
-        bias = grad.new_zeros(len(weight)).index_add_(0, indices.flatten(), grad.flatten())
-        return mix(weight, indices, grad), spread(x, indices, grad, len(weight)), bias, None
+        by_x = mix(weight, indices, grad) if ctx.needs_input_grad[0] else None
+        by_bias = grad.new_zeros(len(weight)).index_add_(0, indices.flatten(), grad.flatten())
+        return by_x, -by_bias @ weight, spread(x, indices, grad, len(weight)), by_bias, None
 
 
-class Decode(torch.autograd.Function):
-    """`mix`, with a gradient for the table that is itself one `embedding_bag`."""
+def decode(table: Tensor, indices: Tensor, values: Tensor) -> Tensor:
+    """`mix`, with `spread` in place of torch's slower gradient for the table."""
+    return _TableGradient.apply(mix(table.detach(), indices, values), table, indices, values)
+
+
+class _TableGradient(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, mixed: Tensor, table: Tensor, indices: Tensor, values: Tensor) -> Tensor:
+        ctx.save_for_backward(indices, values)
+        ctx.latents = len(table)
+        return mixed
 
     @staticmethod
-    def forward(ctx: Any, table: Tensor, indices: Tensor, values: Tensor) -> Tensor:
-        ctx.save_for_backward(table, indices, values)
-        return mix(table, indices, values)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, Tensor]:
-        table, indices, values = ctx.saved_tensors
-        with torch.enable_grad():
-            values = values.detach().requires_grad_()
-            (by_value,) = torch.autograd.grad(mix(table.detach(), indices, values), values, grad)
-        return spread(grad.contiguous(), indices, values.detach(), len(table)), None, by_value
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        indices, values = ctx.saved_tensors
+        return grad, spread(grad.contiguous(), indices, values.detach(), ctx.latents), None, None
