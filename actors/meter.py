@@ -9,13 +9,14 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from unmirage.progress import every_second, progress_bar
+from unmirage.progress import advance, every_second, progress_bar
 
 
 class _Counts:
     def __init__(self) -> None:
         self.counts: dict[str, int] = {}
         self.attempts: Counter[str] = Counter()
+        self.efforts: dict[str, Counter[str]] = {}
 
     def begin(self, part: str) -> int:
         self.attempts[part] += 1
@@ -24,12 +25,16 @@ class _Counts:
     def set(self, part: str, done: int) -> None:
         self.counts[part] = done
 
-    def total(self) -> int:
-        return sum(self.counts.values())
+    def note(self, worker: str, effort: Counter[str]) -> None:
+        self.efforts[worker] = effort
+
+    def totals(self) -> tuple[int, Counter[str]]:
+        return sum(self.counts.values()), sum(self.efforts.values(), Counter())
 
     def clear(self) -> None:
         self.counts.clear()
         self.attempts.clear()
+        self.efforts.clear()
 
 
 @dataclass(frozen=True)
@@ -52,13 +57,17 @@ class Meter:
     def report(self, part: str, done: int) -> None:
         self.counts.set.remote(part, done)
 
+    def note(self, worker: str, effort: Counter[str]) -> None:
+        self.counts.note.remote(worker, effort)
+
     @contextmanager
     def showing(self, title: str, total: int | None, unit: str, done: int = 0) -> Iterator[None]:
+        def update() -> None:
+            more, effort = ray.get(self.counts.totals.remote())
+            advance(bar, done + more - bar.n, effort)
+
         ray.get(self.counts.clear.remote())
         with progress_bar(title, total, unit, done) as bar:
-            with every_second(lambda: bar.update(done + self._total() - bar.n)):
+            with every_second(update):
                 yield
             bar.update((total or bar.n) - bar.n)
-
-    def _total(self) -> int:
-        return ray.get(self.counts.total.remote())

@@ -1,5 +1,6 @@
 """Streams samples through a pool of model actors on Ray Data."""
 
+import secrets
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,6 +18,7 @@ from unmirage.actors.meter import Meter
 from unmirage.actors.receipts import Shard, Task, receipt_file, shard_file
 from unmirage.datasets.shards import Shards, as_dataset, read_block
 from unmirage.errors import UnmirageError
+from unmirage.progress import EFFORT, every_second
 from unmirage.samples import Sample
 from unmirage.storage import Place
 
@@ -31,13 +33,15 @@ class _Actor:
 
     def __init__(self, stages: dict[str, tuple[Task, Place]], crew: Crew, meter: Meter) -> None:
         self.stages, self.crew, self.meter = stages, crew, meter
+        self.name = secrets.token_hex(8)
 
     def __call__(self, block: pa.Table) -> dict[str, list[Any]]:
         stage, samples = read_block(block)
         started, error = time.perf_counter(), ""
         try:
             require_seen(self.crew.shared)  # this node may have joined since the start
-            self._write(stage, samples)
+            with every_second(lambda: self.meter.note(self.name, EFFORT)):
+                self._write(stage, samples)
         except UnmirageError as problem:  # as a row, so that Ray does not bury it in a traceback
             error = str(problem)
         return {"stage": [stage], "error": [error], "seconds": [time.perf_counter() - started]}

@@ -83,7 +83,10 @@ def no_ray(monkeypatch):
     from unmirage.workflows.pipeline import Pipeline
 
     meter = SimpleNamespace(
-        begin=lambda _: 1, report=lambda *_: None, showing=lambda *_: nullcontext()
+        begin=lambda _: 1,
+        report=lambda *_: None,
+        note=lambda *_: None,
+        showing=lambda *_: nullcontext(),
     )
 
     def through_actors(blocks, actor, arguments, crew):

@@ -4,7 +4,9 @@ import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
+import numpy as np
 import psutil
 import torch
 
@@ -42,6 +44,11 @@ def pick_dtype(device: torch.device, name: str = "auto") -> torch.dtype:
 def mixed_precision(device: torch.device, name: str = "auto") -> torch.autocast:
     """For training: dense products in bfloat16 where it is native, or where `name` says so."""
     return torch.autocast(device.type, torch.bfloat16, pick_dtype(device, name) == torch.bfloat16)
+
+
+def upload(values: Any, device: torch.device) -> torch.Tensor:
+    """Copies to the device without waiting for the work queued on it."""
+    return torch.from_numpy(np.asarray(values)).to(device, non_blocking=device.type == "cuda")
 
 
 def free_memory(device: torch.device) -> int:

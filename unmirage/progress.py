@@ -2,10 +2,14 @@
 
 import sys
 import threading
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from tqdm import tqdm
+
+EFFORT = Counter(seen=0, tokens=0)
+"""What this process has put through its models. A batch's images all finish near its end."""
 
 
 def progress_bar(title: str, total: int | None, unit: str, done: int = 0) -> tqdm:
@@ -20,6 +24,12 @@ def progress_bar(title: str, total: int | None, unit: str, done: int = 0) -> tqd
         miniters=0,
         dynamic_ncols=True,
     )
+
+
+def advance(bar: tqdm, by: int, effort: Counter[str]) -> None:
+    counts = (f"{count:,} {unit}" for unit, count in effort.items() if count)
+    bar.set_postfix_str(", ".join(counts), refresh=False)
+    bar.update(by)
 
 
 @contextmanager

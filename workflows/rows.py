@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from unmirage.errors import ImageError, UnmirageError
-from unmirage.progress import progress_bar
+from unmirage.progress import EFFORT, advance, every_second, progress_bar
 
 T = TypeVar("T")
 Row = dict[str, Any]
@@ -28,6 +28,7 @@ def write_rows(
     with (
         path.open("w", encoding="utf-8") if path else nullcontext(sys.stdout) as out,
         progress_bar(title, total, "images") as bar,
+        every_second(lambda: advance(bar, 0, EFFORT)),
     ):
         for row in in_order(results):
             if isinstance(row, ImageError):

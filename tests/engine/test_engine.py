@@ -20,7 +20,7 @@ from transformers.activations import GELUTanh
 
 from tests.engine.stock import Stock
 from unmirage import families, weights
-from unmirage.engine import scheduler
+from unmirage.engine import packed, scheduler
 from unmirage.engine.engine import Engine
 from unmirage.engine.method import BASE
 from unmirage.engine.packed import prepack_all
@@ -32,6 +32,7 @@ from unmirage.errors import ImageError, UnmirageError
 from unmirage.families.base import Vision
 from unmirage.images import load_image
 from unmirage.methods.save import steer
+from unmirage.progress import EFFORT, advance, progress_bar
 from unmirage.questions import ask
 from unmirage.settings import ModelSettings
 from unmirage.weights import Checkpoint
@@ -231,8 +232,9 @@ def test_a_gated_model_says_how_to_log_in(monkeypatch):
 
 
 def test_the_core_loads_without_the_heavier_libraries():
+    heavy = ["ray", "pyarrow", "spacy", "open_clip", "transformers"]
     code = (
-        "import sys; sys.modules.update(dict.fromkeys(['ray', 'pyarrow', 'spacy', 'open_clip']));"
+        f"import sys; sys.modules.update(dict.fromkeys({heavy}));"
         "import unmirage.methods, unmirage.sae.train; print(len(unmirage.methods.METHODS))"
     )
     assert int(subprocess.check_output([sys.executable, "-c", code])) > 0
@@ -257,3 +259,29 @@ def test_packed_layers_compute_what_plain_ones_do(stored):
     expected = plain(x)
     prepack_all(plain, like=x)
     torch.testing.assert_close(plain(x), expected, atol=1e-5, rtol=1e-5)
+
+
+def test_the_tower_in_bfloat16_is_close_to_float32(family_engine, pictures):
+    async def features(scene):
+        return (await scene.vision()).features.float()
+
+    half = Engine(replace(family_engine.settings, dtype="bfloat16"))
+    ours, expected = (torch.cat(engine.map(features, pictures)) for engine in (half, family_engine))
+    assert (ours - expected).norm() < 0.05 * expected.norm()
+
+
+def test_attention_by_heads_is_attention(monkeypatch):
+    monkeypatch.setattr(packed, "_CACHED_SCORES", 100)  # two heads at a time, and one left over
+    query, key, value = torch.randn(3, 3, 3, 7, 4)
+    ours, _ = packed.attend_by_heads(None, query, key, value, None, scaling=0.3)
+    expected = torch.nn.functional.scaled_dot_product_attention(query, key, value, scale=0.3)
+    torch.testing.assert_close(ours, expected.transpose(1, 2))
+
+
+def test_a_bar_shows_work_before_any_image_is_finished(engine, pictures):
+    before = EFFORT.copy()
+    prompts = engine.map(lambda scene: scene.prompt(Branch("Hi")), pictures[:2])
+    engine.map(lambda scene: scene.lane.read(Branch("Hi")), pictures[:2])
+    with progress_bar("caption", 2, "images") as bar:
+        advance(bar, 0, EFFORT - before)
+        assert f"4 seen, {sum(len(prompt.ids) for prompt in prompts)} tokens" in str(bar)

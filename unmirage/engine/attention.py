@@ -1,79 +1,24 @@
-"""Attention for tokens of many rows packed into one sequence, over the rows' own slots."""
+"""Attention over the rows' own slots with masks, for any device and precision."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import accumulate
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention as sdpa
-from transformers import AttentionInterface
 
-from unmirage.engine.cache import KvCache
 from unmirage.engine.feeds import Feed, ScoreEdit
-
-NAME = "unmirage"
-
-
-def attend(
-    module: Any,
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attention_mask: None,
-    *,
-    scaling: float,
-    packing: "Packing",
-    sliding_window: int | None = None,
-    **_: Any,
-) -> tuple[Tensor, None]:
-    """Called by the stock attention modules. In: [1, heads, n, size]. Out: [1, n, heads, size]."""
-    layout = packing.on(query.device, sliding_window)
-    kv = packing.cache.layer(module.layer_idx, key)
-    kv[:, layout.slots, :, layout.indices] = torch.cat([key, value]).permute(2, 0, 1, 3)
-
-    if layout.steps and len(packing.feeds) == query.shape[2]:
-        return layout.steps(query, kv, scaling, module.layer_idx)[None], None
-    output = query.new_empty(query.shape[2], query.shape[1], query.shape[3])
-    for span in layout.spans:
-        output[span.tokens] = span(query, kv, scaling)
-    if layout.steps:
-        output[layout.steps.tokens] = layout.steps(query, kv, scaling, module.layer_idx)
-    return output[None], None
+from unmirage.hardware import upload
 
 
-AttentionInterface.register(NAME, attend)
+class Masked:
+    """One call for each feed of several tokens, and one for all the feeds of a single token."""
 
-
-class Packing:
-    """The feeds of one pass, end to end. It travels through the blocks as a keyword."""
-
-    def __init__(self, feeds: Sequence[Feed], cache: KvCache) -> None:
-        self.feeds = feeds
-        self.cache = cache
-        self.offsets = [0, *accumulate(len(feed.ids) for feed in feeds)]
-        self._layouts: dict[tuple[torch.device, int | None], _Layout] = {}
-        cache.reserve(max(feed.stop for feed in feeds))
-
-    def on(self, device: torch.device, window: int | None) -> "_Layout":
-        if (device, window) not in self._layouts:
-            self._layouts[device, window] = _Layout(self, device, window)
-        return self._layouts[device, window]
-
-
-def upload(values: Any, device: torch.device) -> Tensor:
-    """Copies to the device without waiting for the work queued on it."""
-    return torch.from_numpy(np.asarray(values)).to(device, non_blocking=device.type == "cuda")
-
-
-class _Layout:
-    """Indices and masks, built once a pass and used by every layer."""
-
-    def __init__(self, packing: Packing, device: torch.device, window: int | None) -> None:
-        feeds, offsets = packing.feeds, packing.offsets
+    def __init__(
+        self, feeds: Sequence[Feed], offsets: list[int], device: torch.device, window: int | None
+    ) -> None:
         self.slots = upload([feed.slot for feed in feeds for _ in feed.ids], device)
         self.indices = upload([i for feed in feeds for i in range(feed.start, feed.stop)], device)
         self.spans = [
@@ -84,9 +29,22 @@ class _Layout:
         last_tokens = {
             end - 1: feed
             for feed, end in zip(feeds, offsets[1:], strict=True)
-            if len(feed.ids) == 1 or any(isinstance(edit, ScoreEdit) for edit in feed.edits)
+            if len(feed.ids) == 1 or feed.edits_scores
         }
         self.steps = _Steps(last_tokens, device, window) if last_tokens else None
+
+    def __call__(
+        self, query: Tensor, key: Tensor, value: Tensor, kv: Tensor, scale: float, layer: int
+    ) -> Tensor:
+        kv[:, self.slots, :, self.indices] = torch.cat([key, value]).permute(2, 0, 1, 3)
+        if self.steps and not self.spans:
+            return self.steps(query, kv, scale, layer)
+        output = query.new_empty(query.shape[2], query.shape[1], query.shape[3])
+        for span in self.spans:
+            output[span.tokens] = span(query, kv, scale)
+        if self.steps:
+            output[self.steps.tokens] = self.steps(query, kv, scale, layer)
+        return output
 
 
 def _visible(queries: Tensor, length: int, window: int | None) -> Tensor:

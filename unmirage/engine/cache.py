@@ -2,7 +2,6 @@
 
 import heapq
 
-import torch
 from torch import Tensor
 
 
@@ -12,30 +11,33 @@ class KvCache:
     The cache does not know how much of a slot is in use. Rows do, so forgetting costs nothing.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, by_token: bool) -> None:
+        """`by_token` keeps a token's heads together in memory, as FlashAttention needs."""
+        self.by_token = by_token
         self._layers: dict[int, Tensor] = {}
         self._free: list[int] = []
-        self._slots = 0
-        self._length = 0
+        self.slots = 0
+        self.length = 0
 
     @property
     def in_use(self) -> int:
-        return self._slots - len(self._free)
+        return self.slots - len(self._free)
 
     def acquire(self) -> int:
         """The lowest free slot, which keeps the range that attention reads short."""
         if not self._free:
-            added = max(1, self._slots // 4)
-            self._free = list(range(self._slots, self._slots + added))
-            self._slots += added
+            added = max(1, self.slots // 4)
+            self._free = list(range(self.slots, self.slots + added))
+            self.slots += added
         return heapq.heappop(self._free)
 
     def release(self, slot: int) -> None:
         heapq.heappush(self._free, slot)
 
     def reserve(self, length: int) -> None:
-        if length > self._length:
-            self._length = length + 128
+        """Room for `length` tokens in every slot, and for at least one more."""
+        if length >= self.length:
+            self.length = length + 128
 
     def copy(self, source: int, target: int, length: int) -> None:
         for index, held in self._layers.items():
@@ -45,10 +47,11 @@ class KvCache:
     def layer(self, index: int, like: Tensor) -> Tensor:
         """`like` [_, heads, _, head size] gives the shape and device of a layer not yet seen."""
         held = self._layers.get(index)
-        shape = (2, self._slots, like.shape[1], self._length, like.shape[3])
+        shape = (2, self.slots, like.shape[1], self.length, like.shape[3])
         if held is None or held.shape != shape:
             # Zeros, because a masked NaN would still spread through the attention product.
-            grown = torch.zeros(shape, dtype=like.dtype, device=like.device)
+            order = (0, 1, 3, 2, 4) if self.by_token else (0, 1, 2, 3, 4)
+            grown = like.new_zeros([shape[axis] for axis in order]).permute(order)
             if held is not None:
                 grown[:, : held.shape[1], :, : held.shape[3]] = held
             held = self._layers[index] = grown

@@ -1,21 +1,24 @@
 """One forward pass of the stock decoder blocks over the feeds of many rows, with no padding."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from unmirage.engine import attention
-from unmirage.engine.attention import Packing, upload
 from unmirage.engine.cache import KvCache
 from unmirage.engine.feeds import Edit, Feed, Output
-from unmirage.engine.hooks import editing_outputs
+from unmirage.engine.flash import has_flash
+from unmirage.engine.graphs import Graphs
+from unmirage.engine.hooks import editing_outputs, use_attention
 from unmirage.engine.packed import prepack, prepack_all
-from unmirage.families.base import Family
+from unmirage.engine.packing import Packing, attend
+from unmirage.families.base import Family, Indices
+from unmirage.hardware import upload
+from unmirage.progress import EFFORT
 
 
 class Decoder:
@@ -23,13 +26,19 @@ class Decoder:
 
     def __init__(self, family: Family) -> None:
         self.model = family.decoder
-        self.model.config._attn_implementation = attention.NAME
+        use_attention(self.model.config, attend)
         prepack_all(self.model.layers, like := self.model.embed_tokens.weight)
         self.head = prepack(family.model.get_output_embeddings(), like)
-        self.cache = KvCache()
         self.device = family.model.device
         self.depth = len(self.model.layers)
         self.tokens_per_pass = 1024 if self.device.type == "cpu" else 16384
+        self.forget()
+
+    def forget(self) -> None:
+        """Frees the keys and values of every row."""
+        self.cache = KvCache(by_token=has_flash(self.model.embed_tokens.weight))
+        whole = all(weight.device == self.device for weight in self.model.parameters())
+        self.graphs = Graphs(self._blocks) if self.cache.by_token and whole else None
 
     @property
     def bytes_per_token(self) -> int:
@@ -56,23 +65,25 @@ class Decoder:
         yield part
 
     def _forward(self, feeds: Sequence[Feed]) -> list[Output]:
+        self.cache.reserve(max(feed.stop for feed in feeds))
         packing = Packing(feeds, self.cache)
+        EFFORT["tokens"] += packing.offsets[-1]
         edits = _EditGroups(packing, self.device)
         tapped = {layer for feed in feeds for layer in feed.taps}
         predict = any(feed.logits for feed in feeds)
-        blocks = list(self.model.layers)[: None if predict else max(tapped) + 1]
 
         x = self._embed(packing)
-        positions = np.hstack([feed.prompt.positions_of(feed.start, feed.stop) for feed in feeds])
-        positions = positions if len(positions) == 1 else positions[:, None]
-        rotary = self.model.rotary_emb(x, upload(positions, self.device))
+        rotary = self.model.rotary_emb(x, upload(_positions(feeds), self.device))
+        outputs: Iterable[Tensor]
+        if self.graphs and predict and not edits.groups and Graphs.serve(packing):
+            outputs = self.graphs(x, rotary, packing)
+        else:
+            outputs = self._blocks(x, rotary, packing, edits)
         kept, spans = _tapped_tokens(packing)
         tokens, taps = upload(kept, self.device), {}
         mlps = {layer: self.model.layers[layer].mlp for layer in edits.layers("mlp")}
         with editing_outputs(mlps, partial(edits.apply, "mlp")):
-            for layer, block in enumerate(blocks):
-                x = block(x, attention_mask=None, position_embeddings=rotary, packing=packing)
-                x = edits.apply("residual", x, layer)
+            for layer, x in enumerate(islice(outputs, None if predict else max(tapped) + 1)):
                 if layer in tapped:
                     taps[layer] = x[0].to(self.device)[tokens]
 
@@ -85,6 +96,18 @@ class Decoder:
             for feed, row, span in zip(feeds, logits, spans, strict=True)
         ]
 
+    def _blocks(
+        self,
+        x: Tensor,
+        rotary: tuple[Tensor, ...],
+        packing: Packing,
+        edits: "_EditGroups | None" = None,
+    ) -> Iterator[Tensor]:
+        for layer, block in enumerate(self.model.layers):
+            x = block(x, attention_mask=None, position_embeddings=rotary, packing=packing)
+            x = edits.apply("residual", x, layer) if edits else x
+            yield x
+
     def _embed(self, packing: Packing) -> Tensor:
         ids = [token for feed in packing.feeds for token in feed.ids]
         x = self.model.embed_tokens(upload(ids, self.device))
@@ -95,6 +118,12 @@ class Decoder:
                 slots = upload(prompt.slots[seen:] + (offset - feed.start), x.device)
                 x[slots] = prompt.image[seen:].to(x)
         return x[None]
+
+
+def _positions(feeds: Sequence[Feed]) -> Indices:
+    """[1, n], or [axes, 1, n] for a model with several."""
+    positions = np.hstack([feed.prompt.positions_of(feed.start, feed.stop) for feed in feeds])
+    return positions if len(positions) == 1 else positions[:, None]
 
 
 def _tapped_tokens(packing: Packing) -> tuple[list[int], list[slice]]:
@@ -119,19 +148,19 @@ class _EditGroups:
                     stop = feed.stop if edit.generated else min(feed.stop, len(feed.prompt.ids))
                     if tokens := range(offset, offset + stop - feed.start):
                         members[order, edit.site, edit.layers, edit.rule].append((edit, tokens))
-        self._groups = []
+        self.groups = []
         for key in sorted(members, key=lambda key: key[0]):  # type: ignore[arg-type, return-value]
             edits, spans = zip(*members[key], strict=True)
             pairs = [(token, owner) for owner, span in enumerate(spans) for token in span]
             tokens, owners = upload(pairs, device).T
             vectors = torch.stack([edit.vectors for edit in edits]).to(device)
-            self._groups.append((edits[0], tokens, owners, vectors))
+            self.groups.append((edits[0], tokens, owners, vectors))
 
     def layers(self, site: str) -> set[int]:
-        return {layer for edit, *_ in self._groups if edit.site == site for layer in edit.layers}
+        return {layer for edit, *_ in self.groups if edit.site == site for layer in edit.layers}
 
     def apply(self, site: str, x: Tensor, layer: int) -> Tensor:
-        for edit, tokens, owners, vectors in self._groups:
+        for edit, tokens, owners, vectors in self.groups:
             if edit.site == site and layer in edit.layers:
                 tokens = tokens.to(x.device)
                 by = vectors[owners, edit.layers.index(layer)].to(x)

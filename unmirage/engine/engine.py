@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from unmirage.engine import scheduler
-from unmirage.engine.cache import KvCache
 from unmirage.engine.decoder import Decoder
 from unmirage.engine.scene import Scene
 from unmirage.engine.scheduler import Job, batched
@@ -81,7 +80,7 @@ class Engine:
                     way_out = "lower --max-new-tokens or --max-pixels, or use more GPUs a worker"
                     raise UnmirageError(f"one image does not fit in memory: {way_out}") from error
                 size = self._fitting = max(1, min(size, len(under_way)) // 2)
-            self.decoder.cache = KvCache()
+            self.decoder.forget()
 
     def map(
         self, job: Callable[[Scene], Job[T]], images: Iterable[ImageLike], rows: int = 1

@@ -36,6 +36,10 @@ class ScoreEdit:
 Edits = tuple[Edit | ScoreEdit, ...]
 
 
+def edit_scores(edits: Edits) -> bool:
+    return any(isinstance(edit, ScoreEdit) for edit in edits)
+
+
 @dataclass(slots=True)
 class Feed:
     slot: int
@@ -53,6 +57,10 @@ class Feed:
     @property
     def stop(self) -> int:
         return self.start + len(self.ids)
+
+    @property
+    def edits_scores(self) -> bool:
+        return bool(self.edits) and edit_scores(self.edits)
 
 
 @dataclass(slots=True)

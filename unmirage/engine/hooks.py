@@ -1,4 +1,4 @@
-"""Edits the outputs of stock modules for the length of a `with` block."""
+"""The ways into stock modules: hooks on their outputs, and attention functions of our own."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -18,3 +18,11 @@ def editing_outputs(
                 hook = module.register_forward_hook(lambda _, __, x, layer=layer: edit(x, layer))
                 hooks.enter_context(hook)
         yield
+
+
+def use_attention(config: Any, attend: Callable[..., tuple[Tensor, None]]) -> None:
+    """Makes the stock attention modules that have this config call `attend`."""
+    from transformers import AttentionInterface
+
+    config._attn_implementation = name = f"unmirage_{attend.__name__}"
+    AttentionInterface.register(name, attend)

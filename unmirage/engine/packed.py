@@ -1,11 +1,15 @@
-"""Faster forms of frozen layers on x86 processors, which compute what the stock ones do."""
+"""Faster forms of frozen layers, which compute what the stock ones do."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers.activations import GELUTanh
+
+from unmirage.engine.hooks import use_attention
+
+_CACHED_SCORES = 2**21
 
 
 class PackedLinear(nn.Module):
@@ -53,19 +57,19 @@ class FusedNorm(nn.Module):
 
 def prepack(layer: nn.Module, like: Tensor) -> nn.Module:
     """The fastest form of `layer` for the device and precision of `like`."""
+    if like.is_cuda and _is_rms_norm(layer) and layer.weight.device == like.device:
+        return FusedNorm(layer)
     if not (like.is_cpu and torch.backends.cpu.get_cpu_capability().startswith("AVX")):
         return layer
     single = like.dtype == torch.float32
     if type(layer) is nn.Linear and layer.weight.is_cpu:
         if single and _fits_in_half(layer.weight):
             return NarrowLinear(layer)
-        if single or (
-            like.dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-        ):
+        if single or _has_bf16_products(like):
             return PackedLinear(layer)
-    if single and type(layer).__name__.endswith("RMSNorm") and layer.weight.is_cpu:
+    if single and _is_rms_norm(layer) and layer.weight.is_cpu:
         return FusedNorm(layer)
-    return SigmoidGelu() if single and type(layer) is GELUTanh else layer
+    return SigmoidGelu() if single and type(layer).__name__ == "GELUTanh" else layer
 
 
 def prepack_all(module: nn.Module, like: Tensor) -> None:
@@ -74,6 +78,38 @@ def prepack_all(module: nn.Module, like: Tensor) -> None:
         prepack_all(child, like)
 
 
+def attend_by_heads(
+    module: Any, query: Tensor, key: Tensor, value: Tensor, *_: Any, scaling: float, **__: Any
+) -> tuple[Tensor, None]:
+    """Unmasked attention as plain products, of as few heads at a time as fit the caches."""
+    at_once = max(1, _CACHED_SCORES // query.shape[2] ** 2)
+    parts = zip(*(x.flatten(0, 1).split(at_once) for x in (query, key, value)), strict=True)
+    heads = torch.cat([(scaling * q @ k.mT).softmax(-1) @ v for q, k, v in parts])
+    return heads.view(query.shape).transpose(1, 2).contiguous(), None
+
+
+def prepack_tower(layers: Sequence[nn.Module], like: Tensor) -> None:
+    for layer in layers:
+        prepack_all(layer, like)
+    # Patches arrive transposed, and every later sum would inherit that and be copied again.
+    layers[0].register_forward_pre_hook(lambda _, x: (x[0].contiguous(), *x[1:]))
+    # Without AMX, torch's fused attention runs bfloat16 no faster than float32.
+    if _has_bf16_products(like) and not torch.cpu._is_amx_tile_supported():
+        config = next(part.config for part in layers[0].modules() if hasattr(part, "config"))
+        use_attention(config, attend_by_heads)
+
+
+def _has_bf16_products(like: Tensor) -> bool:
+    is_bf16 = like.is_cpu and like.dtype == torch.bfloat16
+    return is_bf16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def _is_rms_norm(layer: nn.Module) -> bool:
+    return type(layer).__name__.endswith("RMSNorm")
+
+
 def _fits_in_half(weight: Tensor) -> bool:
     """Whether narrowing loses less than float32's own rounding, as for 16-bit checkpoints."""
-    return bool(torch.dist(weight, weight.half().float()) <= 2**-24 * weight.norm())
+    whole = weight.flatten()
+    lost = whole.half().float().sub_(whole)
+    return bool(lost @ lost <= 2**-48 * (whole @ whole))  # several times as fast as `norm`

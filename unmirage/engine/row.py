@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from unmirage.engine.decoder import Decoder
-from unmirage.engine.feeds import Edits, Feed, Output, ScoreEdit
+from unmirage.engine.feeds import Edits, Feed, Output, edit_scores
 from unmirage.engine.scheduler import batched
 from unmirage.families.base import Prompt
 
@@ -40,8 +40,7 @@ class Row:
         del self.ids[min(reusable, len(ids) - 1) :]
         self.prompt, self.edits, self.depth = prompt, edits, depth
         # A score edit touches the last token of a feed, so each generated token must be one.
-        stepwise = any(isinstance(edit, ScoreEdit) for edit in edits)
-        first = max(len(prompt.ids), len(self.ids) + 1) if stepwise else len(ids)
+        first = max(len(prompt.ids), len(self.ids) + 1) if edit_scores(edits) else len(ids)
         for stop in range(first, len(ids) + 1):
             fed = ids[len(self.ids) : stop]
             feed = Feed(self.slot, prompt, edits, len(self.ids), fed, taps, logits, history)

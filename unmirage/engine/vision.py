@@ -16,9 +16,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 
 from unmirage.engine.hooks import editing_outputs
-from unmirage.engine.packed import prepack_all
+from unmirage.engine.packed import prepack_tower
 from unmirage.engine.views import View, VisionEdit
 from unmirage.families.base import Family, Tensors, Vision
+from unmirage.progress import EFFORT
 from unmirage.storage import cache_folder
 
 
@@ -74,13 +75,10 @@ class FeatureCache:
 class Encoder:
     def __init__(self, family: Family, fingerprint: str) -> None:
         self.family = family
-        for layer in family.vision_layers:
-            prepack_all(layer, family.decoder.embed_tokens.weight)
-        # Patches arrive transposed, and every later sum would inherit that and be copied again.
-        family.vision_layers[0].register_forward_pre_hook(lambda _, x: (x[0].contiguous(), *x[1:]))
+        prepack_tower(family.vision_layers, family.decoder.embed_tokens.weight)
         self.cache = FeatureCache(cache_folder() / "vision", int(family.settings.cache_gib * 2**30))
         # One image already fills a processor, and a second would only spill its caches.
-        self.batch_size = 1 if family.model.device.type == "cpu" else 8
+        self.batch_size = 1 if family.model.device.type == "cpu" else 32
         preprocessing = family.processor.image_processor.to_json_string()
         self._model_key = f"{fingerprint}{family.dtype}{preprocessing}{family.image_options}"
         self.seconds = 0.0
@@ -94,6 +92,7 @@ class Encoder:
             if vision := self.cache.get(key):
                 features = vision.features.to(self.family.model.device)
                 found[key] = Vision(vision.ids, features, vision.layout)
+                EFFORT["seen"] += 1
             else:
                 missing[look.view.edit].append((key, look))
         started = time.perf_counter()
@@ -116,7 +115,9 @@ class Encoder:
             {layer: self.family.vision_layers[layer].mlp for layer in edit.layers} if edit else {}
         )
         with editing_outputs(mlps, edit):
-            return dict(zip(looks, self.family.encode(inputs), strict=True))
+            visions = self.family.encode(inputs)
+        EFFORT["seen"] += len(visions)
+        return dict(zip(looks, visions, strict=True))
 
     def _preprocess(self, look: Look) -> Tensors:
         return look.view.preprocess(self.family, look.image(), look.digest)

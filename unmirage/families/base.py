@@ -44,6 +44,8 @@ class Prompt:
     def positions_of(self, start: int, stop: int) -> Indices:
         """[axes, stop - start] Past the prompt, every axis counts on from its last token."""
         last = len(self.ids) - 1
+        if stop == start + 1 and start > last:  # a decoding step, in one operation
+            return self.positions[:, last:] + (start - last)
         index = np.arange(start, stop)
         return self.positions[:, np.minimum(index, last)] + np.maximum(index - last, 0)
 

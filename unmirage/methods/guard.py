@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from unmirage.engine.attention import upload
 from unmirage.engine.method import Method, Part, Step
+from unmirage.hardware import upload
 from unmirage.language import Thing, is_hedged
 from unmirage.methods.kit import Kit
 from unmirage.methods.phasing import Draft, Phase, PhaseSettings, Retrying
