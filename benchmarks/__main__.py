@@ -18,6 +18,7 @@ from unmirage.settings import ModelSettings, SplitSettings
 ROWS = {
     "decode": model_rows.decode,
     "single": model_rows.single,
+    "batch": model_rows.batch,
     "questions": model_rows.questions,
     "record": model_rows.recording,
     "trial": process_rows.trial,
@@ -31,9 +32,8 @@ ROWS = {
 def main(argv: Sequence[str] | None = None) -> list[Row]:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--data", type=Path, help="a COCO root; by default, random pictures")
-    parser.add_argument(
-        "--model", default=ModelSettings.model, help="or `random`, for LLaVA-1.5-7B"
-    )
+    shapes = "or `random` for LLaVA-1.5-7B's shape, or `random-smolvlm` for SmolVLM-256M's"
+    parser.add_argument("--model", default=ModelSettings.model, help=shapes)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--size", choices=SIZES, default="full")
     parser.add_argument("--device", default="auto")
@@ -42,10 +42,9 @@ def main(argv: Sequence[str] | None = None) -> list[Row]:
 
     with tempfile.TemporaryDirectory() as folder:
         scratch, sizes, model = Path(folder), SIZES[args.size], args.model
-        if model == "random":
-            model = synthetic.save_llava(
-                scratch / "model", pick_device(args.device), args.size != "toy"
-            )
+        if model in synthetic.SHAPES:
+            device = pick_device(args.device)
+            model = synthetic.save_model(model, scratch / "model", device, args.size != "toy")
         samples = (
             _coco(args.data) if args.data else synthetic.save_pictures(scratch, sizes.pictures)
         )

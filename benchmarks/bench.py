@@ -49,7 +49,16 @@ class Sizes:
 
 SIZES = {
     "full": Sizes(),
-    "gpu": Sizes(3, 3, batch_sizes=(64, 128, 256), recorded=64, expansion=8, matrix=8192),
+    "gpu": Sizes(
+        long_repeats=3,
+        batch_sizes=(32, 64, 256),
+        few=8,
+        recorded=64,
+        captioned=256,
+        expansion=8,
+        epochs=8,
+        matrix=8192,
+    ),
     "toy": Sizes(1, 1, 4, 4, (2,), 1, 2, 3, 2, 4, (2, 4), 11, 50, 2, 1, 64),
 }
 
@@ -117,6 +126,11 @@ class Bench:
         self._engine.encoder.cache.limit = int(self.settings.cache_gib * 2**30)
         self._engine.map(look, paths)
         return self._engine
+
+    def make_room(self) -> None:
+        """Before the baseline's turn, so that both sides have the same memory to work in."""
+        self._engine.decoder.forget()
+        torch.cuda.empty_cache()
 
     def unload(self) -> None:
         """Before a row whose processes need the memory."""

@@ -1,6 +1,7 @@
 """The rows that run a loaded model in this process."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
 import torch
@@ -42,6 +43,7 @@ def decode(bench: Bench) -> Iterator[Row]:
 
     @torch.inference_mode()
     def generate(rows: int, cache: str) -> float:
+        bench.make_room()
         model, stamps = bench.stock.model, []
         ids = torch.tensor([prompts[0].ids] * rows, device=model.device)
         embedded = model.get_input_embeddings()(ids)
@@ -57,9 +59,16 @@ def decode(bench: Bench) -> Iterator[Row]:
         model.generate(inputs_embeds=embedded, **limits, **options)
         return rows * steps / (stamps[-1] - stamps[0])
 
-    rates = {(size, "dynamic"): generate(size, "dynamic") for size in bench.sizes.batch_sizes}
+    def trial(rows: int, cache: str) -> float:
+        with suppress(torch.OutOfMemoryError):
+            if bench.device.type == "cuda":  # the first call plans kernels, or compiles
+                generate(rows, cache)
+            return generate(rows, cache)
+        return 0.0
+
+    rates = {(size, "dynamic"): trial(size, "dynamic") for size in bench.sizes.batch_sizes}
     size, _ = max(rates, key=rates.__getitem__)
-    rates[size, "static"] = generate(size, "static")
+    rates[size, "static"] = trial(size, "static")
     best, rows = max(rates, key=rates.__getitem__), engine.batch_size(1)
     rate = race(
         bench.sizes.repeats, {"ours": partial(ours, rows), "best": partial(generate, *best)}
@@ -86,6 +95,26 @@ def single(bench: Bench) -> Iterator[Row]:
     times = race(len(paths), timers)
     note = agreement([answer.text for answer in ours], theirs)
     yield Row("one caption", "`generate`", "s", *times.values(), floor / times["ours"], note)
+
+
+def batch(bench: Bench) -> Iterator[Row]:
+    """From files to texts. `generate` gets the largest batch that fits."""
+    engine, settings, paths = bench.cold(), bench.settings, bench.paths(bench.sizes.captioned)
+    count, tokens = len(paths), settings.max_new_tokens
+
+    def theirs(size: int, paths: list[str] = paths) -> float:
+        bench.make_room()
+        parts = [paths[start : start + size] for start in range(0, len(paths), size)]
+        return seconds(lambda: [bench.stock.caption(p, settings.prompt, tokens) for p in parts])
+
+    for size in sorted(bench.sizes.batch_sizes, reverse=True):
+        with suppress(torch.OutOfMemoryError):
+            theirs(size, paths[:size])
+            break
+    ours = partial(seconds, lambda: engine.map(BASE.answer, paths))
+    times = race(bench.sizes.long_repeats, {"ours": ours, "theirs": partial(theirs, size)})
+    share = bench.floor(count, count * bench.costs.prompt, tokens, count) / times["ours"]
+    yield Row(f"{count} captions", f"`generate`, batch {size}", "s", *times.values(), share)
 
 
 def questions(bench: Bench) -> Iterator[Row]:

@@ -1,6 +1,7 @@
 """Random weights and pictures, for a machine with no network."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,21 +11,35 @@ from PIL import Image
 from tests import tiny
 from unmirage.samples import Sample
 
-_TEXT = {"vocab_size": 32064, "bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 3}
-_VISION = {
-    "hidden_size": 1024,
-    "intermediate_size": 4096,
-    "num_hidden_layers": 24,
-    "num_attention_heads": 16,
-    "image_size": 336,
-    "patch_size": 14,
-}
+_TOKENS = {"bos_token_id": 1, "eos_token_id": 2, "pad_token_id": 3}
 
 
-def save_llava(folder: Path, device: torch.device, full_size: bool) -> str:
-    """LLaVA-1.5-7B's shape, whose language model is LlamaConfig's default."""
-    shape = (hf.LlamaConfig(**_TEXT), _VISION) if full_size else ()
-    config, processor = tiny.llava(*shape)
+def _llava_7b() -> tuple[Any, Any]:
+    """Its language model is LlamaConfig's default."""
+    vision = _transformer(1024, 4096, layers=24, heads=16) | {"image_size": 336, "patch_size": 14}
+    return tiny.llava(hf.LlamaConfig(vocab_size=32064, **_TOKENS), vision)
+
+
+def _smolvlm_256m() -> tuple[Any, Any]:
+    text = _transformer(576, 1536, layers=30, heads=9) | _TOKENS
+    vision = _transformer(768, 3072, layers=12, heads=12) | {"image_size": 512, "patch_size": 16}
+    return tiny.smolvlm(text | {"num_key_value_heads": 3, "vocab_size": 49280}, vision, pooling=4)
+
+
+def _transformer(width: int, mlp: int, layers: int, heads: int) -> dict[str, int]:
+    return {
+        "hidden_size": width,
+        "intermediate_size": mlp,
+        "num_hidden_layers": layers,
+        "num_attention_heads": heads,
+    }
+
+
+SHAPES = {"random": _llava_7b, "random-smolvlm": _smolvlm_256m}
+
+
+def save_model(name: str, folder: Path, device: torch.device, full_size: bool) -> str:
+    config, processor = SHAPES[name]() if full_size else tiny.llava()
     torch.manual_seed(0)
     with device:
         model = hf.AutoModelForImageTextToText.from_config(config, dtype=torch.bfloat16)

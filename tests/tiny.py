@@ -65,18 +65,20 @@ def template(image):
     )
 
 
-def smolvlm():
+def smolvlm(text=TEXT, vision=VISION, pooling=2):
     config = hf.Idefics3Config(
-        vision_config=VISION,
-        text_config={"model_type": "llama", **TEXT},
+        vision_config=vision,
+        text_config={"model_type": "llama", **text},
         image_token_id=VOCABULARY["<image>"],
-        scale_factor=2,
+        scale_factor=pooling,
         pad_token_id=3,
     )
+    side = vision["image_size"]
     images = hf.Idefics3ImageProcessor(
-        size={"longest_edge": 64}, max_image_size={"longest_edge": 32}
+        size={"longest_edge": pooling * side}, max_image_size={"longest_edge": side}
     )
-    return config, hf.Idefics3Processor(images, tokenizer(), 4, template("<image>"))
+    tokens = (side // vision["patch_size"] // pooling) ** 2
+    return config, hf.Idefics3Processor(images, tokenizer(), tokens, template("<image>"))
 
 
 def _llava(config, processor, images, text, vision=VISION, **extra):
