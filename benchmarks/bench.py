@@ -50,14 +50,7 @@ class Sizes:
 SIZES = {
     "full": Sizes(),
     "gpu": Sizes(
-        long_repeats=3,
-        batch_sizes=(32, 64, 256),
-        few=8,
-        recorded=64,
-        captioned=256,
-        expansion=8,
-        epochs=8,
-        matrix=8192,
+        batch_sizes=(32, 64, 256), recorded=64, captioned=256, expansion=8, epochs=8, matrix=8192
     ),
     "toy": Sizes(1, 1, 4, 4, (2,), 1, 2, 3, 2, 4, (2, 4), 11, 50, 2, 1, 64),
 }

@@ -56,8 +56,12 @@ def test_a_further_method_must_gain_more_than_the_noise():
     assert winner(trial("guard", 0.5), trial("save+guard", 0.35)) == "save+guard"
 
 
-def test_recall_that_only_just_holds_does_not_win():
-    assert not winner(outcome("save", chair_s=2, chair_i_distinct=1, recall=40.2, error=0.1))
+def test_recall_that_only_just_holds_costs_a_little_and_still_beats_the_base_model():
+    def trial(name, recall):
+        return outcome(name, chair_s=2, chair_i_distinct=1, recall=recall, error=0.1)
+
+    assert winner(trial("save", 40.2)) == "save"
+    assert winner(trial("save", 40.2), trial("guard", 41)) == "guard"
 
 
 def test_the_front_keeps_each_trade_off():

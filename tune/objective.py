@@ -47,9 +47,10 @@ def weigh(
     lost = base.recall - scores.recall - limits.recall_drop
     shorter = 100 * (limits.min_length * base.words - scores.words) / max(base.words, 1)
     looping = scores.repetition - base.repetition - limits.repetition_rise
-    penalty = _PENALTY * sum(max(0, points) for points in (lost, shorter, looping))
-    # Recall that only just holds on these images would often fail on others.
-    feasible = max(lost + errors["recall"] / 2, shorter, looping) <= 0
+    # Recall that only just holds on these images may fail on others, so it costs a little.
+    past = lost + errors["recall"] / 2, shorter, looping
+    penalty = _PENALTY * sum(max(0, points) for points in past)
+    feasible = max(lost, shorter, looping) <= 0
     return Verdict(1 + change + penalty, feasible, fmean(errors[n] / scales[n] for n in _LOWERED))
 
 

@@ -20,7 +20,7 @@ Point = dict[str, Any]
 """The "method", such as save+guard, and a value for each of its axes, such as "save.alpha"."""
 
 _DEFAULTS: Axes = {
-    "guard": {"rejected": Range(0.25, 0.5)},
+    "guard": {"rejected": Range(0.25, 0.5), "sure": Range(-2.5, -0.5)},
     "psrd": {"rejected": Range(0.05, 0.3)},
     "save": {
         "alpha": Range(0.03, 0.4, log=True),

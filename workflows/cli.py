@@ -1,6 +1,8 @@
 """The `unmirage` command. A subcommand's module is imported only once its flags are parsed."""
 
 import argparse
+import atexit
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -28,6 +30,7 @@ COMMANDS = {
 
 
 def main(argv: Sequence[str] | None = None) -> None:
+    atexit.register(gc.freeze)  # or Python spends its last seconds on torch's objects
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(
         prog="unmirage",

@@ -7,6 +7,8 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, TypeVar
 
+from tqdm import tqdm
+
 from unmirage.errors import ImageError, UnmirageError
 from unmirage.progress import EFFORT, advance, every_second, progress_bar
 
@@ -30,16 +32,21 @@ def write_rows(
         progress_bar(title, total, "images") as bar,
         every_second(lambda: advance(bar, 0, EFFORT)),
     ):
-        for row in in_order(results):
+        for row in in_order(_counted(results, bar)):
             if isinstance(row, ImageError):
                 failed += 1
                 bar.write(f"skipped: {row}", sys.stderr)
             else:
                 bar.write(json.dumps(row, ensure_ascii=False), out)
                 out.flush()
-            bar.update()
     if failed:
         raise UnmirageError(f"{failed} of {total} images could not be read")
+
+
+def _counted(results: Iterable[T], bar: tqdm) -> Iterator[T]:
+    for result in results:
+        bar.update()
+        yield result
 
 
 def in_order(results: Iterable[tuple[int, T]]) -> Iterator[T]:

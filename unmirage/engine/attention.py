@@ -103,8 +103,8 @@ class _Steps:
         query = query.unflatten(1, (keys.shape[1], -1))
         edits = [group for group in self._edits if layer in group[0].layers]
         # For so few queries a key, two plain products beat the processor's fused kernel.
-        if edits or (query.is_cpu and query.dtype == torch.float32 and len(query) > 8):
-            scores = (scale * query @ keys.mT).flatten(1, 2)
+        if edits or (query.is_cpu and len(query) > 8):
+            scores = (keys @ (scale * query).mT).mT.flatten(1, 2)  # keys on the right are repacked
             for edit, rows, on_image in edits:
                 scores[rows] = edit.rule(scores[rows], on_image)
             scores = scores.unflatten(1, query.shape[1:3]).masked_fill(~self.mask, -torch.inf)

@@ -104,7 +104,7 @@ def beside_published(
 
 def conclusion(tuned: Mapping[str, Any]) -> str:
     if not tuned["recipe"]:
-        return "No trial beat the base model by more than luck, so it is the tuned method."
+        return "No trial clearly beat the base model and kept its recall and length, so it stays."
     if all(tuned["change"][score]["high"] < 0 for score in ("chair_s", "chair_i_distinct")):
         return "The tuned method hallucinates less than the base model."
     return "These images do not show that the tuned method hallucinates less."
