@@ -77,6 +77,7 @@ def test_training_learns_a_dictionary_that_loads_with_its_scale(tmp_path):
     fit(learner, Place.at(tmp_path / "checkpoint"))
     measured = learner.finish(Place.at(tmp_path))["layers"]["7"]
     assert measured["fvu"] < 0.1
+    assert not torch.backends.cuda.matmul.allow_tf32
     sae, x = Sae.load(sae_file(Place.at(tmp_path), 7)), data.held_out()[:, 0]
     fvu = (sae.decode(sae.encode(x)) - x).square().sum() / (x - x.mean(0)).square().sum()
     assert fvu.item() == pytest.approx(measured["fvu"])

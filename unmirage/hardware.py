@@ -46,6 +46,17 @@ def mixed_precision(device: torch.device, name: str = "auto") -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, pick_dtype(device, name) == torch.bfloat16)
 
 
+@contextmanager
+def fast_products() -> Iterator[None]:
+    """TF32 on CUDA, which suits training. The switch is the whole process's, so it is put back."""
+    matmul = torch.backends.cuda.matmul
+    before, matmul.allow_tf32 = matmul.allow_tf32, True
+    try:
+        yield
+    finally:
+        matmul.allow_tf32 = before
+
+
 def upload(values: Any, device: torch.device) -> torch.Tensor:
     """Copies to the device without waiting for the work queued on it."""
     return torch.from_numpy(np.asarray(values)).to(device, non_blocking=device.type == "cuda")

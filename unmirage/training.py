@@ -10,7 +10,7 @@ from torch import Tensor, distributed, nn
 
 from unmirage.curves import Curves
 from unmirage.errors import DamagedError, UnmirageError
-from unmirage.hardware import keep_freed_memory, memory_bound_by
+from unmirage.hardware import fast_products, keep_freed_memory, memory_bound_by
 from unmirage.storage import Place
 
 Batch = TypeVar("Batch")
@@ -79,6 +79,7 @@ def schedule(step: int, steps: int) -> float:
 
 
 @memory_bound_by("the training's batch size")
+@fast_products()
 def fit(
     learner: Learner[Any],
     checkpoint: Place,
@@ -88,7 +89,6 @@ def fit(
     curves: Curves | None = None,
 ) -> None:
     keep_freed_memory()
-    torch.backends.cuda.matmul.allow_tf32 = True
     trained = [parameter for parameter in learner.parameters() if parameter.requires_grad]
     optimizer = torch.optim.Adam(trained, fused=True)
     start = _restore(learner, optimizer, checkpoint)
