@@ -3,9 +3,11 @@
 search:
   methods: [guard, save, save+guard]
   trials: 4
+  space: {guard: {sure: [-0.5]}}
 vti: {images: 12, masks: 3} # the published 70 and 50 take 3,570 passes of the vision tower
 methods:
   - guard
+  - save+guard
   - save
   - psrd:reward=clip
   - vcd:alpha=0.3
