@@ -14,7 +14,7 @@ _TRAINED = {"sae": "SAE", "head": "Residual reward", "reward": "CLIP reward"}
 _ANALYSES = {
     "features.png": "The images on which SAVE's two features are most active",
     "activations.png": "Each feature's activation on right and wrong answers",
-    "chair-by-layer.png": "Steering at each layer, beside a random direction",
+    "chair-by-layer.png": "Steering at each layer",
     "inside.png": "A false object's token and attention on the image, with and without steering",
     "false-by-phase.png": "False objects by the phase's place in the caption",
     "false-by-position.png": "False objects by their place in the phase",
